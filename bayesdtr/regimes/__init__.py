@@ -1,0 +1,1 @@
+"""Dynamic treatment regimes: studies, value estimators and inference on the optimum."""

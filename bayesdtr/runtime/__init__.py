@@ -1,0 +1,1 @@
+"""Seeds, workers, progress, errors and the stored format."""

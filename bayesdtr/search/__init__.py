@@ -1,0 +1,1 @@
+"""Sequential search over a parameter space."""
