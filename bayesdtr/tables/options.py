@@ -1,0 +1,93 @@
+"""What a user can say about a file, and the limits on its size."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from bayesdtr.runtime.errors import InputError, is_number, require_count, require_option
+
+MAX_BYTES = 200_000_000
+MAX_CELLS = 20_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The options of `read_table`, checked."""
+
+    columns: Collection[str] | None
+    separator: str | None
+    decimal: str | None
+    thousands: str | None
+    encoding: str | None
+    sheet: str | None
+    header_row: int | None
+    last_row: int | None
+    missing: Collection[str | float] | None
+    types: Mapping[str, str]
+    value_labels: bool | None
+
+    def __post_init__(self) -> None:
+        self._check_marks()
+        self._check_lists()
+        for name in ("header_row", "last_row"):
+            if (row := getattr(self, name)) is not None:
+                require_count(name, row, 1, MAX_CELLS)
+        for name in ("encoding", "sheet"):
+            if not isinstance(given := getattr(self, name), str | None):
+                raise InputError(f"{name} must be a name, in quotes; got {given!r}.")
+        if not isinstance(self.value_labels, bool | None):
+            raise InputError(f"value_labels must be true or false; got {self.value_labels!r}.")
+
+    def _check_marks(self) -> None:
+        mark = self.separator
+        if mark is not None and (not isinstance(mark, str) or len(mark) != 1 or mark in '"\r\n'):
+            raise InputError(f'separator must be one character, like ";" or "\\t"; got {mark!r}.')
+        if self.decimal is not None:
+            require_option("decimal", self.decimal, (".", ","))
+        if self.thousands is not None:
+            require_option("thousands", self.thousands, (",", ".", " ", "'"))
+            if self.thousands == self.decimal:
+                raise InputError(f"decimal and thousands are both {self.decimal!r}. Change one.")
+
+    def _check_lists(self) -> None:
+        for name, numbers in (("columns", False), ("missing", True)):
+            given = getattr(self, name)
+            if given is not None and (
+                isinstance(given, str)
+                or not isinstance(given, Collection)
+                or not all(isinstance(item, str) or (numbers and is_number(item)) for item in given)
+            ):
+                example = '["NA", -99]' if numbers else '["arm", "age"]'
+                raise InputError(f"{name} must be a list, such as {example}; got {given!r}.")
+        if not isinstance(self.types, Mapping) or not all(isinstance(n, str) for n in self.types):
+            raise InputError(f"types must map columns to 'text' or 'number'; got {self.types!r}.")
+        for column, kind in self.types.items():
+            require_option(f"types[{column!r}]", kind, ("text", "number"))
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that the file must have."""
+        return list(dict.fromkeys([*(() if self.columns is None else self.columns), *self.types]))
+
+    def needs(self, column: str) -> bool:
+        """Whether doubt about this column should stop the reading."""
+        return self.columns is None or column in self.named
+
+
+def require_size(rows: int, columns: int) -> None:
+    if rows * columns > MAX_CELLS:
+        raise InputError(
+            f"It has {rows:,} rows by {columns:,} columns, over the limit of {MAX_CELLS:,} cells. "
+            "Save only the columns that the analysis needs."
+        )
+
+
+def choose_table(names: list[str], sheet: str | None, kind: str) -> str:
+    """Which of a file's sheets or data frames to read."""
+    if not names:
+        raise InputError(f"It holds no {kind} with data. Check that this is the right file.")
+    if sheet is not None:
+        require_option("sheet", sheet, names)
+        return sheet
+    if len(names) > 1:
+        raise InputError(f"It holds more than one {kind}: {names}. Name one with sheet=.")
+    return names[0]

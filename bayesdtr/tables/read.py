@@ -1,0 +1,121 @@
+"""One function for every format."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.tables.delimited import read_delimited
+from bayesdtr.tables.options import MAX_BYTES, Options
+from bayesdtr.tables.rfiles import read_r
+from bayesdtr.tables.statistical import READSTAT, read_parquet, read_readstat
+from bayesdtr.tables.workbooks import read_workbook
+
+type Reader = Callable[[Path, Options], pd.DataFrame]
+
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".dat"], read_delimited),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_workbook),
+    **dict.fromkeys([".parquet", ".pq"], read_parquet),
+    **dict.fromkeys(READSTAT, read_readstat),
+    **dict.fromkeys([".rds", ".rda", ".rdata"], read_r),
+}
+# Options that only some readers obey. Ignoring one in silence could change who is analysed.
+_OBEYED_BY: dict[str, set[Reader]] = {
+    "separator": {read_delimited},
+    "sheet": {read_workbook, read_r},
+    "header_row": {read_delimited, read_workbook},
+    "last_row": {read_delimited, read_workbook},
+}
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    columns: Collection[str] | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    header_row: int | None = None,
+    last_row: int | None = None,
+    missing: Collection[str | float] | None = None,
+    types: Mapping[str, str] | None = None,
+    value_labels: bool | None = None,
+) -> pd.DataFrame:
+    """Read a table of patients from a text, Excel, Parquet, Stata, SPSS, SAS or R file.
+
+    What can be read in two ways raises `InputError`, naming the option that settles it.
+
+    Parameters
+    ----------
+    path
+        A local file, whose extension gives its format.
+    columns
+        The names that the analysis uses. Headers are matched to them whatever their case and
+        padding. Other columns are returned too, and stay as written if they are in doubt.
+    separator, decimal, thousands
+        The marks between cells, before a fraction and between groups of digits.
+    encoding
+        Of the file's text; for text files the default is UTF-8.
+    sheet
+        The name of a workbook's sheet, or of a data frame in an R file.
+    header_row, last_row
+        The rows of the column names and of the last patient, counted from 1 as an editor does.
+    missing
+        Markers of a missing value, in place of the usual ones. A blank is always missing.
+    types
+        `"text"` or `"number"` for any column, by name.
+    value_labels
+        Whether columns of labelled codes give their labels or their codes.
+    """
+    options = Options(
+        columns=columns,
+        separator=separator,
+        decimal=decimal,
+        thousands=thousands,
+        encoding=encoding,
+        sheet=sheet,
+        header_row=header_row,
+        last_row=last_row,
+        missing=missing,
+        types={} if types is None else types,
+        value_labels=value_labels,
+    )
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be the name of a file; got {type(path).__name__}.")
+    try:
+        file = Path(path).expanduser()
+        _check_file(file)
+        return _reader(file, options)(file, options)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error.__cause__
+    except OSError as error:
+        raise InputError(f"{path}: It cannot be opened ({error.strerror}).") from None
+
+
+def _check_file(file: Path) -> None:
+    if not file.is_file():
+        beside = sorted(item.name for item in file.parent.glob("*") if item.suffix in _READERS)
+        advice = suggest(file.name, beside) if beside else "Check the path."
+        raise InputError(f"There is no such file. {advice}")
+    if (size := file.stat().st_size) > MAX_BYTES:
+        raise InputError(
+            f"It has {size:,} bytes, over the limit of {MAX_BYTES:,}. "
+            "Save only the columns that the analysis needs."
+        )
+
+
+def _reader(file: Path, options: Options) -> Reader:
+    suffix = file.suffix.lower()
+    if suffix not in _READERS:
+        raise InputError(
+            f"The extension {suffix!r} is not known. Use one of {', '.join(_READERS)}."
+        )
+    for name, readers in _OBEYED_BY.items():
+        if getattr(options, name) is not None and _READERS[suffix] not in readers:
+            raise InputError(f"{name}= does not apply to a {suffix} file. Leave it out.")
+    return _READERS[suffix]

@@ -1,0 +1,48 @@
+"""Excel and OpenDocument workbooks."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayesdtr.tables.layout import Row, table_from_rows
+from bayesdtr.tables.options import Options, choose_table, require_size
+from bayesdtr.tables.stored import library_errors
+from bayesdtr.tables.values import Cell
+
+
+def read_workbook(path: Path, options: Options) -> pd.DataFrame:
+    import python_calamine as calamine
+
+    merges = path.suffix.lower() != ".ods"  # the library has none for OpenDocument
+    with library_errors("a workbook"), calamine.load_workbook(path) as book:
+        load = partial(book.get_sheet_by_name, load_merged_cells=merges)
+        names = book.sheet_names
+        if options.sheet is None:
+            names = [name for name in names if load(name).height]
+        sheet = load(choose_table(names, options.sheet, "sheet"))
+        require_size(*(last + 1 for last in sheet.end or (0, 0)))
+        # Unless they are preserved, errors such as #DIV/0! arrive as blanks.
+        grid: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        if merges:
+            _fill_merged(grid, sheet.merged_cell_ranges)
+    rows = (
+        Row(number, [_cell(c.value if isinstance(c, calamine.CellError) else c) for c in cells])
+        for number, cells in enumerate(grid[: options.last_row], 1)
+    )
+    return table_from_rows(rows, options, usual_mark=None)
+
+
+def _fill_merged(grid: list[list[Any]], ranges: list[Any]) -> None:
+    """A cell merged down a column shows its value for every row that it spans."""
+    for (top, left), (bottom, _) in ranges:
+        for cells in grid[top + 1 : bottom + 1]:
+            if left < len(cells):
+                cells[left] = grid[top][left]
+
+
+def _cell(value: object) -> Cell:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return float(value)
+    return str(value).strip()
