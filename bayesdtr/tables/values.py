@@ -23,6 +23,7 @@ _NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _FRACTION = re.compile(r"[-+−]?\d*([.,])\d+([eE][-+]?\d+)?")
 _EITHER_WAY = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_QUANTITY = re.compile(r"-?([$€£¥]?) ?-?\d[\d.,]*\s?(\D*|\s\D+\d)")
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")
 
 
@@ -132,7 +133,7 @@ class _Column:
         distinct = [cell for cell in dict.fromkeys(self.cells) if not self._lacks_number(cell)]
         if kind == "text" or (kind is None and self._is_text(distinct)):
             return self.text()
-        if distinct and all(as_text(cell).casefold() in _TRUTH for cell in distinct):
+        if _are_truths(distinct):
             numbers = {cell: _TRUTH[as_text(cell).casefold()] for cell in distinct}
         else:
             numbers = {cell: self._number(cell, notation) for cell in distinct}
@@ -152,9 +153,16 @@ class _Column:
                     "would lose digits as a number, so it may be a code. Say which it is by "
                     "marking the column as 'text' or 'number' in types=.",
                 )
-        return not any(map(_may_be_number, distinct)) and not all(
-            as_text(cell).casefold() in _TRUTH for cell in distinct
-        )
+        if any(map(_may_be_number, distinct)) or _are_truths(distinct):
+            return False
+        # Left as text, each amount would enter a formula as a category of its own.
+        if _share_a_unit(distinct):
+            raise self._error(
+                distinct[0],
+                "is a number with a unit. Move the unit to the header or, if these are labels, "
+                "mark the column as 'text' in types=.",
+            )
+        return True
 
     def _number(self, cell: Cell, notation: _Notation) -> float:
         number = notation.number(cell)
@@ -188,3 +196,12 @@ class _Column:
 def _may_be_number(cell: Cell) -> bool:
     """Dates such as 01.02.2024 are made of the same characters as numbers."""
     return looks_numeric(cell) and not re.fullmatch(r"\d+\.\d\d?\.\d+", as_text(cell))
+
+
+def _are_truths(cells: list[Cell]) -> bool:
+    return all(as_text(cell).casefold() in _TRUTH for cell in cells)
+
+
+def _share_a_unit(cells: list[Cell]) -> bool:
+    units = {found and found.groups() for found in map(_QUANTITY.fullmatch, map(as_text, cells))}
+    return len(units) == 1 and any(units.pop() or ())

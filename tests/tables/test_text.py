@@ -156,6 +156,15 @@ def test_identifiers_keep_their_digits(load, ids):
         load(content, columns=["id"])
 
 
+@pytest.mark.parametrize("form", ["{} mg", "{}%", "${}", "{} kg/m2"])
+def test_amounts_with_a_unit_do_not_silently_become_categories(load, form):
+    amounts = [form.format(amount) for amount in (2.5, 10)]
+    content = f"y,dose\n1,{amounts[0]}\n2,{amounts[1]}\n"
+    with pytest.raises(InputError, match=r"Row 2, column 'dose'.*unit"):
+        load(content)
+    assert load(content, types={"dose": "text"})["dose"].to_list() == amounts
+
+
 def test_labels_and_markers(load):
     content = "arm,region,ill,y,seen\nnull,NA,TRUE,-99.0,01.02.2024\nNone,EU,FALSE,2,02.02.2024\n"
     assert load(content)["region"].isna().to_list() == [True, False]
