@@ -1,0 +1,215 @@
+"""Numerical functions compiled from the PyMC model, once for each structure of model.
+
+Shapes: n evaluated points in d dimensions, m new points, S draws. `theta` holds all free variables
+on PyMC's unconstrained scale. With C the covariance of the values, `whitener` is the inverse of C's
+Cholesky factor and `alpha` is C⁻¹ (values - mean).
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
+from pytensor.graph.replace import graph_replace, vectorize_graph
+from pytensor.tensor import TensorVariable
+
+from bayesdtr.emulators.model import GaussianProcess
+from bayesdtr.emulators.priors import HYPERPARAMETERS
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.errors import InputError
+
+# Relative to the prior variance. Noise-free kernel matrices near singularity as points cluster.
+_INTERPOLATION_JITTER = 1e-10
+_INTERPRETED = "FAST_COMPILE"  # for functions called too seldom to repay compilation
+
+
+def _inverse_factor(covariance: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+    factor = pt.linalg.cholesky(covariance)
+    return pt.linalg.solve_triangular(factor, pt.eye(factor.shape[0]), lower=True), factor
+
+
+class CompiledProcess:
+    """Each function compiles at first use and keeps no state: data are arguments."""
+
+    def __init__(self, process: GaussianProcess, given: list[str]) -> None:
+        self._process = process
+        model = self._model = process.model
+        self.data_names = [variable.name for variable in model.data_vars]
+        self._data = {variable: variable.type(variable.name) for variable in model.data_vars}
+        self._points, self._profile = model["points"], model.named_vars.get("profile")
+        if set(rvs_in_graph([process.covariance])) - set(model.free_RVs) or not all(
+            variable.dtype == "float64" for variable in model.free_RVs
+        ):
+            raise InputError(
+                "Priors must be continuous, and a kernel's random hyperparameters must belong to "
+                "the emulator's model. Pass a function that makes them: "
+                "kernel=lambda: pm.gp.cov.ExpQuad(1, ls=pm.Gamma('ls', 2, 1))."
+            )
+        defaults = [name for name in HYPERPARAMETERS if f"{name}_center" in self.data_names]
+        self.custom = self._locate_custom(defaults, given)
+        self.names = [*self.custom, *defaults]
+        self._values = [model.rvs_to_values[model[name]] for name in self.names]
+
+    def _locate_custom(self, defaults: list[str], given: list[str]) -> dict[str, Any]:
+        """The center and spread, when unconstrained, of each variable with a prior of the user's."""
+        model, located = self._model, {}
+        for variable in model.free_RVs:
+            if variable.name in defaults:
+                continue
+            transform = model.rvs_to_transforms[variable]
+            free = transform.forward(variable, *variable.owner.inputs) if transform else variable
+            try:
+                natural, draws = pm.draw([variable, free], 200, random_seed=0, mode=_INTERPRETED)
+            except NotImplementedError:
+                raise InputError(f"The prior for {variable.name!r} must be proper.") from None
+            positive = variable.name in given and HYPERPARAMETERS[variable.name].positive
+            if positive and (transform is None or (natural < 0).any()):
+                raise InputError(
+                    f"{variable.name!r} is positive, but its prior allows negative values. "
+                    "Use a distribution such as pm.LogNormal, pm.Gamma or pm.HalfNormal."
+                )
+            low, middle, high = np.quantile(
+                np.clip(draws, -1e300, 1e300), [0.16, 0.5, 0.84], axis=0
+            )
+            located[variable.name] = (middle, (high - low) / 2)
+        return located
+
+    @cached_property
+    def has_own_amplitude(self) -> bool:
+        diagonal = self._process.kernel.unscaled(self._points, diag=True)  # type: ignore[attr-defined]
+        return not np.allclose(pm.draw(pt.as_tensor(diagonal), random_seed=0, mode=_INTERPRETED), 1)
+
+    def _in_theta(self, graphs: list[Any]) -> tuple[TensorVariable, list[Any]]:
+        """Rewrite graphs of the model's value variables and data as graphs of plain inputs."""
+        theta, start, pieces = pt.dvector("theta"), 0, {}
+        for name, value in zip(self.names, self._values, strict=True):
+            if name in self.custom:
+                shape = np.shape(self.custom[name][0])
+                size = int(np.prod(shape))
+                piece = theta[start : start + size].reshape(shape)
+            elif name == "lengthscale":
+                size = self._data[self._points].shape[1]
+                piece = theta[start : start + size]
+            else:  # the noise weights come last and take what is left
+                size, piece = 1, theta[start:] if value.ndim else theta[start]
+            pieces[value], start = value.type.filter_variable(piece), start + size
+        return theta, graph_replace(graphs, pieces | self._data, strict=False)
+
+    def _function(self, inputs: list[Any], outputs: list[Any]) -> Callable[..., Any]:
+        function = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+        # PyTensor's wrapper keeps its arguments in shared storage, which is slower and unsafe
+        # between threads; the Numba function inside it is pure.
+        return function.vm.jit_fn
+
+    def _kernel_function(
+        self, outputs: list[Any], inputs: list[Any], batched: tuple[Any, ...] | None = None
+    ) -> Callable[..., Any]:
+        """A function of (theta, points, profile, *inputs); theta and `batched` gain a draw axis."""
+        theta, outputs = self._in_theta(self._model.replace_rvs_by_values(outputs))
+        inputs = [
+            theta,
+            self._data[self._points],
+            self._data.get(self._profile, pt.dvector()),
+            *inputs,
+        ]
+        if batched is not None:
+            stacks = {
+                item: pt.tensor(shape=(None,) * (item.ndim + 1)) for item in (theta, *batched)
+            }
+            outputs = vectorize_graph(outputs, stacks)
+            inputs = [stacks.get(item, item) for item in inputs]
+        return self._function(inputs, outputs)
+
+    @cached_property
+    def _log_density(self) -> tuple[Any, ...]:
+        model, process = self._model, self._process
+        mean, covariance = model.replace_rvs_by_values([process.mean, process.covariance])
+        prior = model.logp(vars=model.free_RVs)
+        prior, residual, covariance = rewrite_pregrad([prior, model["observed"] - mean, covariance])
+        whitener, factor = _inverse_factor(covariance)
+        whitened = whitener @ residual
+        likelihood = -0.5 * (whitened**2).sum() - pt.log(pt.diagonal(factor)).sum()
+        return prior, likelihood, residual, covariance, whitener, whitened @ whitener
+
+    @cached_property
+    def density(self) -> Callable[..., tuple[Floats, Floats]]:
+        """(theta, *data) -> the log posterior density, up to a constant, and its gradient."""
+        prior, likelihood, residual, covariance, whitener, alpha = self._log_density
+        # Given the normal density's own derivatives, PyTensor need not differentiate the Cholesky
+        # factor, which halves the time both to compile and to run.
+        known = {residual: -alpha, covariance: (pt.outer(alpha, alpha) - whitener.T @ whitener) / 2}
+        slopes = pytensor.grad(prior, self._values, known_grads=known)
+        gradient = pt.concatenate([slope.ravel() for slope in slopes])
+        theta, outputs = self._in_theta([prior + likelihood, gradient])
+        return self._function([theta, *self._data.values()], outputs)
+
+    @cached_property
+    def condition(self) -> Callable[..., tuple[Floats, Floats, Floats]]:
+        """(theta, *data) -> the log posterior density, alpha (n,) and the whitener (n, n)."""
+        prior, likelihood, _, _, whitener, alpha = self._log_density
+        theta, outputs = self._in_theta([prior + likelihood, alpha, whitener])
+        return self._function([theta, *self._data.values()], outputs)
+
+    @cached_property
+    def interpolate(self) -> Callable[..., tuple[Floats]]:
+        """(theta, points, profile) -> the whitener of noise-free values."""
+        kernel, points = self._process.kernel, self._points
+        jitter = pt.eye(points.shape[0]) * (_INTERPOLATION_JITTER * kernel.diag(points))
+        return self._kernel_function([_inverse_factor(kernel(points) + jitter)[0]], [])
+
+    @cached_property
+    def predict(self) -> Callable[..., tuple[Floats, Floats]]:
+        """(thetas, points, profile, alphas, whiteners, new) -> mean and variance, each (S, m)."""
+        kernel = self._process.kernel
+        new, alpha, whitener = pt.dmatrix(), pt.dvector(), pt.dmatrix()
+        cross = kernel(new, self._points)
+        mean = self._process.mean + (cross * alpha).sum(axis=1)
+        variance = kernel.diag(new) - ((cross @ whitener.T) ** 2).sum(axis=1)
+        outputs = [mean, pt.maximum(variance, 1e-3 * _INTERPOLATION_JITTER * kernel.diag(new))]
+        return self._kernel_function(outputs, [alpha, whitener, new], batched=(alpha, whitener))
+
+    @cached_property
+    def kernel(self) -> Callable[..., tuple[Floats]]:
+        """(theta, points, profile, new) -> the prior covariance (m, n)."""
+        new = pt.dmatrix()
+        return self._kernel_function([self._process.kernel(new, self._points)], [new])
+
+    @cached_property
+    def expansion(self) -> Callable[..., tuple[Floats, Floats]]:
+        """(theta, points, profile, new, weights) -> for each new point, the mean plus its own
+        weighted sum of kernels, and the gradient of that in the point."""
+        new, weights = pt.dmatrix(), pt.dmatrix()
+        height = self._process.mean + (self._process.kernel(new, self._points) * weights).sum(
+            axis=1
+        )
+        [height] = self._model.replace_rvs_by_values([height])
+        return self._kernel_function([height, pytensor.grad(height.sum(), new)], [new, weights])
+
+    def _interpreted(self, outputs: list[Any], inputs: list[Any]) -> Callable[..., Any]:
+        """A function of (thetas, *data, *inputs)."""
+        theta, outputs = self._in_theta(self._model.replace_rvs_by_values(outputs))
+        thetas = pt.dmatrix()
+        return pytensor.function(
+            [thetas, *self._data.values(), *inputs],
+            vectorize_graph(outputs, {theta: thetas}),
+            mode=_INTERPRETED,
+            on_unused_input="ignore",
+        )
+
+    @cached_property
+    def noise(self) -> Callable[..., list[Floats]]:
+        """(thetas, *data, basis rows) -> the modelled noise variance (S, m)."""
+        rows = pt.dmatrix()
+        return self._interpreted([self._process.noise(rows)], [rows])
+
+    @cached_property
+    def _natural(self) -> Callable[..., list[Floats]]:
+        return self._interpreted([self._model[name] for name in self.names], [])
+
+    def natural(self, thetas: Floats, data: tuple[Any, ...]) -> Mapping[str, Floats]:
+        """Each variable's draws in the user's units."""
+        return dict(zip(self.names, self._natural(thetas, *data), strict=True))

@@ -1,0 +1,138 @@
+"""Product kernels: one-dimensional correlations multiplied over the dimensions.
+
+With r = c |a - b| / lengthscale, one dimension's correlation is
+
+    matern32             (1 + r) exp(-r)             c = √3
+    matern52             (1 + r + r²/3) exp(-r)      c = √5
+    squared_exponential  exp(-r² / 2)                c = 1
+
+`pm.gp.cov.Matern52` with several length-scales is radial, which is another kernel. A product of
+PyMC's one-dimensional kernels is the same one, but its graph grows with the dimensions and compiles
+anew for each number of them. Here the product is a single PyTensor operation, so one compiled model
+serves every kernel and dimension.
+"""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import grad_undefined
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+
+from bayesdtr.runtime.arrays import Floats
+
+# A row: c, then p and q of the factor (1 + p r + q r²), then u and v of exp(-u r - v r²).
+PROFILES = {
+    "matern52": np.array([5**0.5, 1, 1 / 3, 1, 0]),
+    "matern32": np.array([3**0.5, 1, 0, 1, 0]),
+    "squared_exponential": np.array([1.0, 0, 0, 0, 0.5]),
+}
+# Beyond this r every correlation is zero to rounding; the cap keeps the polynomial finite.
+_FAR = 60.0
+
+_jit = numba.njit(fastmath={"arcp", "contract", "reassoc", "nsz"}, error_model="numpy")
+
+
+@_jit
+def _correlation(a: Floats, b: Floats, lengthscale: Floats, profile: Floats) -> Floats:
+    c, p, q, u, v = profile[0], profile[1], profile[2], profile[3], profile[4]
+    columns = b.T.copy()  # the inner loops then run over contiguous memory, in SIMD
+    out = np.ones((len(a), len(b)))
+    exponent = np.zeros(len(b))
+    for i in range(len(a)):
+        for d in range(len(columns)):
+            rate, here = c / lengthscale[d], a[i, d]
+            for j in range(len(b)):
+                r = min(abs(here - columns[d, j]) * rate, _FAR)
+                out[i, j] *= 1 + r * (p + q * r)
+                exponent[j] += r * (u + v * r)
+        for j in range(len(b)):
+            out[i, j] *= np.exp(-min(exponent[j], 300.0))
+            exponent[j] = 0
+    return out
+
+
+@_jit
+def _correlation_pullback(
+    a: Floats, b: Floats, lengthscale: Floats, profile: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
+    """The gradient of sum(weights * log correlation) in `a` and in `lengthscale`."""
+    c, p, q, u, v = profile[0], profile[1], profile[2], profile[3], profile[4]
+    columns = b.T.copy()
+    by_a, by_lengthscale = np.zeros(a.shape), np.zeros(len(lengthscale))
+    for i in range(len(a)):
+        for d in range(len(columns)):
+            rate, here = c / lengthscale[d], a[i, d]
+            along, stretch = 0.0, 0.0
+            for j in range(len(b)):
+                gap = here - columns[d, j]
+                r = min(abs(gap) * rate, _FAR)
+                slope = weights[i, j] * ((p + 2 * q * r) / (1 + r * (p + q * r)) - u - 2 * v * r)
+                along += slope if gap > 0 else -slope
+                stretch += slope * r
+            by_a[i, d] = along * rate
+            by_lengthscale[d] -= stretch / lengthscale[d]
+    return by_a, by_lengthscale
+
+
+class _Correlation(Op):
+    __props__ = ()
+    gufunc_signature = "(m,d),(n,d),(d),(k)->(m,n)"
+
+    def make_node(self, *inputs: Any) -> Apply:
+        tensors = [pt.as_tensor(item).astype("float64") for item in inputs]
+        return Apply(self, tensors, [pt.dmatrix()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
+        outputs[0][0] = _correlation(*inputs)
+
+    def infer_shape(self, node: Apply, shapes: Any) -> list[tuple[Any, ...]]:
+        return [(shapes[0][0], shapes[1][0])]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        a, b, lengthscale, profile = inputs
+        weights = cotangents[0] * outputs[0]
+        by_a, by_lengthscale = _CorrelationPullback()(a, b, lengthscale, profile, weights)
+        by_b, _ = _CorrelationPullback()(b, a, lengthscale, profile, weights.T)
+        return [by_a, by_b, by_lengthscale, grad_undefined(self, 3, profile)]
+
+
+class _CorrelationPullback(Op):
+    __props__ = ()
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, list(inputs), [pt.dmatrix(), pt.dvector()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
+        outputs[0][0], outputs[1][0] = _correlation_pullback(*inputs)
+
+    def infer_shape(self, node: Apply, shapes: Any) -> list[tuple[Any, ...]]:
+        return [shapes[0], shapes[2]]
+
+
+@register_funcify_and_cache_key(_Correlation)
+@register_funcify_and_cache_key(_CorrelationPullback)
+def _compiled(op: Op, **_: Any) -> tuple[Any, str]:
+    # Keyed on this file's text, so that PyTensor's cache cannot outlive a change to the formulas.
+    key = sha256(type(op).__name__.encode() + Path(__file__).read_bytes()).hexdigest()
+    return (_correlation if isinstance(op, _Correlation) else _correlation_pullback), key
+
+
+class ProductKernel(pm.gp.cov.BaseCovariance):
+    """The product correlation with one `lengthscale` a dimension and a row of `PROFILES`."""
+
+    def __init__(self, lengthscale: Any, profile: Any) -> None:
+        self.lengthscale, self.profile = lengthscale, profile
+
+    def full(self, X: Any, Xs: Any = None) -> Any:
+        return _Correlation()(X, X if Xs is None else Xs, self.lengthscale, self.profile)
+
+    def diag(self, X: Any) -> Any:
+        return pt.ones(X.shape[0])

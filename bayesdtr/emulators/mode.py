@@ -1,0 +1,71 @@
+"""Point estimates of the hyperparameters: the posterior's mode, or the likelihood's."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdtr.emulators.ascent import ascend
+from bayesdtr.emulators.problem import Problem
+from bayesdtr.runtime.arrays import Floats, Integers
+from bayesdtr.runtime.errors import InputError
+
+# Marginal likelihoods often have two modes: a rough surface without noise, and a smooth one with.
+# Starts are in prior SDs from the prior's center.
+_STARTS: tuple[dict[str, float], ...] = (
+    {},
+    {"lengthscale": -1.2, "noise_variance": -1.5},
+    {"lengthscale": 0.7, "noise_variance": 1.0, "variance": -0.5},
+)
+# In default prior SDs. A flat likelihood would otherwise send estimates to zero or infinity.
+_LIKELIHOOD_BOUND = 5.0
+_STEPS_BETWEEN_RESTARTS = 4
+
+
+class Mode(NamedTuple):
+    position: Floats
+    curvature: Floats
+
+
+def find_mode(problem: Problem, previous: Mode | None = None, *, tolerance: float = 1e-8) -> Mode:
+    """Climb from every start, or from the `previous` mode and now and then one other start."""
+    size, count = problem.size, len(problem.values)
+    if size == 0:
+        return Mode(np.empty(0), np.empty((0, 0)))
+    turn, waiting = divmod(count, _STEPS_BETWEEN_RESTARTS)
+    fresh = _STARTS if previous is None else () if waiting else (_STARTS[1 + turn % 2],)
+    starts = [previous] if previous else []
+    starts += [
+        Mode(np.array([start.get(name, 0.0) for name in problem.position_names]), np.eye(size) / 2)
+        for start in fresh
+    ]
+    likelihood_only = problem.emulator.inference == "mle"
+
+    def objective(positions: Floats, _: Integers) -> tuple[Floats, Floats]:
+        heights, gradients = np.empty(len(positions)), np.empty(positions.shape)
+        for row, position in enumerate(positions):
+            heights[row], gradients[row] = problem.log_density(position)
+        if likelihood_only:
+            # Default priors are standard normal in the position. Latent noise weights keep theirs.
+            released = positions * (1 - problem.is_noise_weight)
+            return heights + (released**2).sum(axis=1) / 2, gradients + released
+        return heights, gradients
+
+    bound = _LIKELIHOOD_BOUND if likelihood_only else np.inf
+    summits = ascend(
+        objective,
+        np.array([start.position for start in starts]),
+        curvatures=np.array([start.curvature for start in starts]),
+        bounds=(-bound, bound),
+        reach=0.4,
+        tolerance=tolerance,
+        iterations=500,
+    )
+    best = summits.heights.argmax()
+    if summits.heights[best] == -np.inf:
+        if previous is not None:
+            return find_mode(problem, tolerance=tolerance)
+        raise InputError(
+            "The emulator's density is not finite where its priors are centered. Check that the "
+            "priors and the kernel are in the units of the points and values."
+        )
+    return Mode(summits.positions[best], summits.curvatures[best])

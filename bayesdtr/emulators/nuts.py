@@ -1,0 +1,137 @@
+"""NUTS by nutpie, on the density already compiled for MAP; nutpie's own compilation would repeat it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import nutpie
+from arviz_stats.base import array_stats
+from nutpie.compiled_pyfunc import from_pyfunc
+
+from bayesdtr.emulators.problem import Problem
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.errors import InputError, is_number, require_count
+
+MAX_R_HAT = 1.01
+# Each retry: the least acceptance rate, and how many times longer to run (keeping as many draws).
+_RETRIES = ((0.97, 2), (0.995, 4))
+_STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nuts:
+    """Settings for NUTS, named as in `pm.sample`.
+
+    With `reweight`, a search carries its draws from one step to the next by importance sampling, and
+    runs NUTS again only when their effective sample size cannot be kept at 100 or more.
+    """
+
+    draws: int = 1000
+    tune: int = 500
+    chains: int = 4
+    target_accept: float = 0.9
+    reweight: bool = True
+
+    def __post_init__(self) -> None:
+        require_count("draws", self.draws, 10, 100_000)
+        require_count("tune", self.tune, 10, 100_000)
+        require_count("chains", self.chains, 1, 64)
+        if not (is_number(self.target_accept) and 0 < self.target_accept < 1):
+            raise InputError(f"target_accept must lie between 0 and 1; got {self.target_accept!r}.")
+
+
+class Chains(NamedTuple):
+    positions: Floats  # (chain, draw, hyperparameter)
+    statistics: dict[str, np.ndarray]
+    target_accept: float
+
+    @property
+    def divergences(self) -> int:
+        return int(self.statistics["diverging"].sum())
+
+    @property
+    def r_hat(self) -> float:
+        """The worst rank-normalized split R-hat; a single chain is compared with itself by halves."""
+        chains, draws, size = self.positions.shape
+        split = (
+            self.positions if chains > 1 else self.positions[0, draws % 2 :].reshape(2, -1, size)
+        )
+        with np.errstate(invalid="ignore", divide="ignore"):
+            worst = np.max(array_stats.rhat(split, chain_axis=0, draw_axis=1))
+        return float(np.nan_to_num(worst, nan=np.inf, posinf=np.inf))
+
+    @property
+    def effective_size(self) -> float:
+        return float(np.min(array_stats.ess(self.positions, chain_axis=0, draw_axis=1)))
+
+
+def run_nuts(
+    problem: Problem, settings: Nuts, start: Floats, rng: np.random.Generator, thin: int = 1
+) -> Chains:
+    def initial_point(seed: int) -> Floats:
+        return start + np.random.default_rng(seed).uniform(-0.5, 0.5, problem.size)
+
+    model = from_pyfunc(
+        problem.size,
+        lambda: problem.log_density,
+        lambda *_: lambda position: {"position": position.copy()},
+        [np.dtype("float64")],
+        [(problem.size,)],
+        ["position"],
+        make_initial_point_fn=initial_point,
+    )
+    tune = settings.tune * thin
+    # The raw trace: building a DataTree would cost more than a short run itself.
+    draws, statistics = nutpie.sample(
+        model,
+        draws=settings.draws * thin,
+        tune=tune,
+        chains=settings.chains,
+        cores=1,  # the density holds the interpreter lock
+        seed=int(rng.integers(2**63)),
+        target_accept=settings.target_accept,
+        progress_bar=False,
+        return_raw_trace=True,
+    ).get_arrow_trace()
+
+    def column(batches: list, name: str) -> np.ndarray:
+        rows = np.array([batch.column(name).to_pylist()[tune:] for batch in batches])
+        blocks = rows.reshape(settings.chains, settings.draws, thin, *rows.shape[2:])
+        # Thinning must not hide a divergence.
+        return blocks.any(axis=2) if name == "diverging" else blocks[:, :, -1]
+
+    return Chains(
+        column(draws, "position"),
+        {label: column(statistics, name) for name, label in _STATISTICS.items()},
+        settings.target_accept,
+    )
+
+
+def run_checked_nuts(
+    problem: Problem,
+    settings: Nuts,
+    start: Floats,
+    rng: np.random.Generator,
+    max_r_hat: float = MAX_R_HAT,
+) -> tuple[Chains, str | None]:
+    """Sample, with stricter settings while anything is wrong; also give what stayed wrong."""
+    chains = run_nuts(problem, settings, start, rng)
+    for target_accept, thin in _RETRIES:
+        if not chains.divergences and chains.r_hat <= max_r_hat:
+            return chains, None
+        stricter = vars(settings) | {"target_accept": max(target_accept, settings.target_accept)}
+        chains = run_nuts(problem, Nuts(**stricter), start, rng, thin)
+    if not chains.divergences and chains.r_hat <= max_r_hat:
+        return chains, None
+    return chains, (
+        f"NUTS gave {chains.divergences} divergences and an R-hat of {chains.r_hat:.3f} after "
+        f"{len(_RETRIES)} retries with stricter settings. Give the emulator tighter priors or more "
+        "draws, or use inference='map'."
+    )

@@ -1,0 +1,143 @@
+"""Sample paths of the surface, and where they peak."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from bayesdtr.emulators.ascent import ascend
+from bayesdtr.emulators.posterior import Posterior, systematic_sample
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+
+_BLOCK = 1024
+_MOST_RANK = 4096
+_MOST_FACTOR_CELLS = 2**26
+# A point this many SDs below another's lower limit has no real chance of being a path's peak.
+_HOPELESS = 4.0
+
+
+def shares(posterior: Posterior, paths: int, most_draws: int) -> Iterator[tuple[Posterior, int]]:
+    """Single hyperparameter draws, each with its number of paths; each costs a factorization."""
+    few = posterior.thinned(most_draws)
+    kept, weights = systematic_sample(few.weights, paths)
+    for index, weight in zip(kept, weights, strict=True):
+        yield few.draw(index), round(weight * paths)
+
+
+def _pivoted_cholesky(covariance: Floats, negligible: float) -> tuple[Floats, Integers]:
+    """A factor with as many columns as the matrix has rank, and its rows in pivot order."""
+    packed, pivots, rank, _ = lapack.dpstrf(covariance.T, tol=negligible, lower=1, overwrite_a=1)
+    return np.tril(packed[:, :rank]), pivots - 1
+
+
+def _rounding(one: Posterior, points: Floats) -> float:
+    """The posterior variance below which there is only rounding error."""
+    return 1e-13 * float(one.prior_covariance(0, points[:1], points[:1])[0, 0])
+
+
+def draw_paths(one: Posterior, points: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Joint draws at `points` under one hyperparameter draw, (path, point).
+
+    The covariance is factored a block of pivots at a time, chosen where most variance is left, so a
+    large grid never needs its full matrix. What the factor leaves is added as independent noise: a
+    millionth of the largest variance at most, unless the rank passes its cap.
+    """
+    [mean], [left] = one.moments(points)
+    negligible = max(1e-6 * left.max(), _rounding(one, points))
+    most_rank = min(_MOST_RANK, _MOST_FACTOR_CELLS // len(points))
+    paths, factor = np.tile(mean, (count, 1)), np.empty((len(points), 0))
+    while (open_ := np.flatnonzero(left > negligible)).size and factor.shape[1] < most_rank:
+        whole = len(points) <= _BLOCK
+        size = min(len(open_), _BLOCK // 4, most_rank)
+        block = rng.choice(open_, size, replace=False, p=left[open_] / left[open_].sum())
+        block = np.arange(len(points)) if whole else block
+        columns = one.covariance(0, points, points if whole else points[block])
+        columns -= factor @ factor[block].T
+        lower, order = _pivoted_cholesky(columns[block], negligible)
+        if whole:
+            new = lower[order.argsort()]
+        else:
+            rank = lower.shape[1]
+            new = solve_triangular(lower[:rank], columns[:, order[:rank]].T, lower=True).T
+        paths += rng.standard_normal((count, new.shape[1])) @ new.T
+        factor, left = np.hstack([factor, new]), left - (new**2).sum(axis=1)
+        left[block] = 0
+    if (rest := np.flatnonzero(left > negligible)).size:
+        paths[:, rest] += np.sqrt(left[rest]) * rng.standard_normal((count, len(rest)))
+    return paths
+
+
+def contenders(one: Posterior, points: Floats, sign: float) -> tuple[Integers, Floats]:
+    """The points that could be a path's peak, and how many SDs each lies below the best mean."""
+    [mean], [variance] = one.moments(points)
+    mean, sd = sign * mean, np.sqrt(variance)
+    kept = np.flatnonzero(mean + _HOPELESS * sd >= (mean - _HOPELESS * sd).max())
+    return kept, (mean.max() - mean[kept]) / sd[kept]
+
+
+def peaks_among(
+    one: Posterior, points: Floats, sign: float, count: int, rng: np.random.Generator
+) -> tuple[Integers, Floats]:
+    """Which of `points` each path is best at, and its height there."""
+    kept, _ = contenders(one, points, sign)
+    paths = draw_paths(one, points[kept], count, rng)
+    best = (sign * paths).argmax(axis=1)
+    return kept[best], paths[np.arange(count), best]
+
+
+class AnchoredPaths:
+    """Paths drawn exactly at `anchors`, and elsewhere equal to their expectation given those draws.
+
+    Each is then a weighted sum of kernels, which can be climbed in any number of dimensions.
+    """
+
+    def __init__(
+        self, one: Posterior, anchors: Floats, count: int, rng: np.random.Generator
+    ) -> None:
+        covariance = one.covariance(0, anchors, anchors)
+        negligible = max(1e-5 * covariance.diagonal().max(), 1e3 * _rounding(one, anchors))
+        lower, order = _pivoted_cholesky(covariance, negligible)
+        rank = lower.shape[1]
+        normals = rng.standard_normal((count, rank))
+        self.anchors = anchors[order]
+        self.at_anchors = one.mean(self.anchors) + normals @ lower.T
+        pivots = self.anchors[:rank] if rank else self.anchors[:1]
+        on_pivots = np.zeros((count, len(pivots)))
+        on_pivots[:, :rank] = solve_triangular(lower[:rank], normals.T, lower=True, trans="T").T
+        on_data = one.alphas[0] - on_pivots @ (one.explained(0, pivots) @ one.whiteners[0])
+        self._one = one
+        self._centers = np.vstack([one.problem.points, pivots])
+        self._weights = np.hstack([on_data, on_pivots])
+
+    def at(self, points: Floats, paths: Integers) -> tuple[Floats, Floats]:
+        """The height and gradient of each of `paths` at its own point."""
+        problem = self._one.problem
+        return problem.compiled.expansion(
+            self._one.thetas[0], self._centers, problem.profile, points, self._weights[paths]
+        )
+
+    def peaks(
+        self, sign: float, movable: Booleans, settle: Callable[[Floats], tuple[Floats, Booleans]]
+    ) -> tuple[Floats, Floats]:
+        """Climb each path from its best anchor. `settle` rounds points and says which are allowed."""
+        problem, paths = self._one.problem, np.arange(len(self.at_anchors))
+        (low, span), scale = problem.box, sign / problem.scale
+        best = (sign * self.at_anchors).argmax(axis=1)
+        starts, start_heights = self.anchors[best], self.at_anchors[paths, best]
+
+        def objective(unit: Floats, which: Integers) -> tuple[Floats, Floats]:
+            heights, gradients = self.at(low + span * unit, which)
+            return scale * heights, gradients * (scale * span * movable)
+
+        summits = ascend(
+            objective,
+            np.clip((starts - low) / span, 0, 1),
+            bounds=(0.0, 1.0),
+            reach=0.02 * np.sqrt(len(span)),
+            tolerance=1e-4,
+            iterations=8 + 4 * len(span),
+        )
+        points, allowed = settle(low + span * summits.positions)
+        heights = self.at(points, paths)[0]
+        better = allowed & (sign * heights > sign * start_heights)
+        return np.where(better[:, None], points, starts), np.where(better, heights, start_heights)

@@ -1,0 +1,113 @@
+"""The surface given the data: a mixture of Gaussian processes, one for each hyperparameter draw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesdtr.emulators.problem import Problem
+from bayesdtr.runtime.arrays import Floats, Integers
+
+_MOST_CELLS = 2**22  # in one temporary array
+
+
+@dataclass(frozen=True)
+class Posterior:
+    problem: Problem
+    thetas: Floats  # (draw, hyperparameter)
+    weights: Floats  # (draw,), summing to 1
+    alphas: Floats
+    whiteners: Floats
+
+    @classmethod
+    def condition(cls, problem: Problem, thetas: Floats, weights: Floats) -> "Posterior":
+        count = len(problem.values)
+        alphas, whiteners = np.empty((len(thetas), count)), np.empty((len(thetas), count, count))
+        for draw, theta in enumerate(thetas):
+            _, alphas[draw], whiteners[draw] = problem.compiled.condition(theta, *problem.arguments)
+        return cls(problem, thetas, weights, alphas, whiteners)
+
+    @classmethod
+    def in_blocks(cls, problem: Problem, thetas: Floats) -> Iterator["Posterior"]:
+        """Equally weighted draws, few enough at a time to bound the memory."""
+        size = max(1, _MOST_CELLS // len(problem.values) ** 2)
+        for start in range(0, len(thetas), size):
+            block = thetas[start : start + size]
+            yield cls.condition(problem, block, np.full(len(block), 1 / len(block)))
+
+    def thinned(self, count: int) -> "Posterior":
+        """At most `count` draws that stand for all."""
+        if len(self.weights) <= count:
+            return self
+        kept, weights = systematic_sample(self.weights, count)
+        return Posterior(
+            self.problem, self.thetas[kept], weights, self.alphas[kept], self.whiteners[kept]
+        )
+
+    @cached_property
+    def _interpolating_whiteners(self) -> Floats:
+        problem, whiteners = self.problem, np.empty_like(self.whiteners)
+        for draw, theta in enumerate(self.thetas):
+            [whiteners[draw]] = problem.compiled.interpolate(theta, problem.points, problem.profile)
+        return whiteners
+
+    def moments(self, new: Floats, *, reinterpolated: bool = False) -> tuple[Floats, Floats]:
+        """The surface's mean and variance under each draw, (draw, point).
+
+        Re-interpolation (Forrester et al., 2006) passes a noise-free process through the posterior
+        means at the evaluated points. Its mean is the same everywhere; its variance is zero at them.
+        """
+        problem = self.problem
+        size = max(1, _MOST_CELLS // self.alphas.size)
+        if len(new) > size:
+            parts = [
+                self.moments(new[start : start + size], reinterpolated=reinterpolated)
+                for start in range(0, len(new), size)
+            ]
+            return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
+        whiteners = self._interpolating_whiteners if reinterpolated else self.whiteners
+        return problem.compiled.predict(
+            self.thetas, problem.points, problem.profile, self.alphas, whiteners, new
+        )
+
+    def mean(self, new: Floats) -> Floats:
+        return self.weights @ self.moments(new)[0]
+
+    @cached_property
+    def fitted(self) -> Floats:
+        """Posterior means at the evaluated points, (draw, point)."""
+        return self.moments(self.problem.points)[0]
+
+    def prior_covariance(self, draw: int, a: Floats, b: Floats) -> Floats:
+        return self.problem.compiled.kernel(self.thetas[draw], b, self.problem.profile, a)[0]
+
+    def explained(self, draw: int, new: Floats) -> Floats:
+        """Rows whose inner products are what the data take off the prior covariance."""
+        return self.prior_covariance(draw, new, self.problem.points) @ self.whiteners[draw].T
+
+    def covariance(self, draw: int, a: Floats, b: Floats) -> Floats:
+        left = self.explained(draw, a)
+        return (
+            self.prior_covariance(draw, a, b)
+            - left @ (left if b is a else self.explained(draw, b)).T
+        )
+
+    def draw(self, index: int) -> "Posterior":
+        one = slice(index, index + 1)
+        return Posterior(
+            self.problem, self.thetas[one], np.ones(1), self.alphas[one], self.whiteners[one]
+        )
+
+    def leave_one_out(self) -> tuple[Floats, Floats]:
+        """The exact mean and SD of each value given all the others, (draw, point)."""
+        precision = (self.whiteners**2).sum(axis=1)
+        return self.problem.values - self.alphas / precision, precision**-0.5
+
+
+def systematic_sample(weights: Floats, count: int) -> tuple[Integers, Floats]:
+    """The distinct draws at `count` even steps through the weights, and their shares."""
+    steps = (np.arange(count) + 0.5) / count
+    chosen = np.searchsorted(weights.cumsum(), steps).clip(max=len(weights) - 1)
+    kept, repeats = np.unique(chosen, return_counts=True)
+    return kept, repeats / count

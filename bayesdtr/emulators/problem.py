@@ -1,0 +1,145 @@
+"""An emulator's settings joined to data: the density to maximize or sample.
+
+Inference works on a *position* z: the free hyperparameters, unconstrained, less their prior's
+center and over its spread. That makes it independent of the data's units. Fixed and unused
+hyperparameters stay at their center, so all emulators with default priors share one compiled model.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bayesdtr.emulators.compiled import CompiledProcess
+from bayesdtr.emulators.kernels import PROFILES
+from bayesdtr.emulators.model import build_model
+from bayesdtr.emulators.noise import noise_basis
+from bayesdtr.emulators.priors import HYPERPARAMETERS, center_and_scale, prior_centers
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from bayesdtr.emulators.emulator import Emulator
+
+_LOG_OF_NOTHING = -80.0  # added to a log variance, leaves none
+_NO_FREQUENCIES = np.empty(0)
+_compiled: dict[Any, CompiledProcess] = {}
+
+
+class Box(NamedTuple):
+    """The region that default length-scales and the noise basis are relative to."""
+
+    low: Floats
+    span: Floats
+
+
+class Problem:
+    def __init__(
+        self,
+        emulator: "Emulator",
+        points: Floats,
+        values: Floats,
+        box: Box,
+        known_noise: Callable[[Floats], Floats] | None = None,
+    ) -> None:
+        self.emulator, self.points, self.values, self.box = emulator, points, values, box
+        self.known_noise = known_noise
+        self.profile = PROFILES[emulator.kernel if emulator.own_kernel is None else "matern52"]
+        center, self.scale = center_and_scale(values)
+        basis, frequencies = self._basis(points)
+        centers = prior_centers(center, self.scale, box.span)
+        self.data: dict[str, Any] = {
+            "points": points,
+            "observed": values,
+            "scale": np.array(self.scale),
+            "profile": self.profile,
+            "basis": basis,
+            "frequencies": frequencies,
+            "known_noise": known_noise(points) if known_noise else np.zeros(len(values)),
+        } | {f"{name}_center": np.asarray(value) for name, value in centers.items()}
+        self.compiled = self._compile()
+        self.arguments = tuple(self.data[name] for name in self.compiled.data_names)
+        self.priors = dict(emulator.hyperparameters)
+        if (
+            emulator.own_kernel
+            and self.priors["variance"] is None
+            and self.compiled.has_own_amplitude
+        ):
+            self.priors["variance"] = 1.0
+        self._lay_out(centers)
+
+    def _basis(self, points: Floats) -> tuple[Floats, Floats]:
+        if self.emulator.noise == "heteroskedastic":
+            return noise_basis((points - self.box.low) / self.box.span)
+        return np.empty((len(points), 0)), _NO_FREQUENCIES
+
+    def _compile(self) -> CompiledProcess:
+        emulator = self.emulator
+        key = emulator.structure and (emulator.structure, self.points.shape[1])
+        if key not in _compiled:
+            priors = dict.fromkeys(HYPERPARAMETERS) | emulator.distributions
+            process = build_model(self.data, priors, emulator.own_kernel)
+            _compiled[key] = CompiledProcess(process, list(emulator.distributions))
+        return _compiled[key]
+
+    def _lay_out(self, centers: dict[str, Any]) -> None:
+        sizes = {"parameter": len(self.box.span), "noise_basis": len(self.data["frequencies"])}
+        center: list[float] = []
+        spread: list[float] = []
+        self.position_names: list[str] = []
+        for name in self.compiled.names:
+            if name in self.compiled.custom:
+                middle, width = (part.ravel().tolist() for part in self.compiled.custom[name])
+            else:
+                size = sizes.get(HYPERPARAMETERS[name].dim or "", 1)
+                middle, width = self._default_layout(name, centers[name], size)
+            center += middle
+            spread += width
+            self.position_names += [name for item in width if item]
+        self._center, widths = np.array(center), np.array(spread)
+        self._stretch = np.diag(widths)[widths > 0]
+        self.size = len(self._stretch)
+
+    def _default_layout(self, name: str, center: Any, size: int) -> tuple[list[float], list[float]]:
+        kind = HYPERPARAMETERS[name]
+        fixed = self.priors.get(name, 0.0 if name == "noise_variance" else None)
+        spread = kind.spread * (self.scale if name == "mean" else 1)
+        if fixed is not None:
+            if np.size(fixed) not in (1, size):
+                raise InputError(
+                    f"{name!r} is fixed at {np.size(fixed)} values, but there are {size} "
+                    "dimensions. Give one value, or one for each."
+                )
+            if not kind.positive:
+                center = fixed
+            else:
+                center = np.log(fixed) if np.all(fixed) else center + _LOG_OF_NOTHING
+        free = name in self.priors and fixed is None
+        middle = np.full(size, center).tolist() if kind.dim else [float(center)]
+        return middle, [spread if free else 0.0] * size
+
+    def extended(self, points: Floats, values: Floats) -> "Problem":
+        points, values = np.vstack([self.points, points]), np.concatenate([self.values, values])
+        return Problem(self.emulator, points, values, self.box, self.known_noise)
+
+    def theta(self, positions: Floats) -> Floats:
+        return self._center + positions @ self._stretch
+
+    def log_density(self, position: Floats) -> tuple[float, Floats]:
+        """The log posterior density and its gradient; -inf where it cannot be computed."""
+        height, gradient = self.compiled.density(self.theta(position), *self.arguments)
+        height, gradient = float(height), self._stretch @ gradient
+        if math.isfinite(height + gradient @ gradient):
+            return height, gradient
+        return -math.inf, np.zeros(self.size)
+
+    @cached_property
+    def is_noise_weight(self) -> Floats:
+        return np.array([name == "noise_weights" for name in self.position_names], dtype=float)
+
+    def noise_variance(self, thetas: Floats, points: Floats) -> Floats:
+        """The noise variance at any points, (draw, point)."""
+        [modelled] = self.compiled.noise(thetas, *self.arguments, self._basis(points)[0])
+        return modelled + (self.known_noise(points) if self.known_noise else 0)

@@ -1,0 +1,158 @@
+"""Run numbered pieces of work on this process, on local workers or on a cluster."""
+
+import itertools
+import os
+import pickle
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import as_completed
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import joblib
+from joblib.externals.loky import get_reusable_executor
+
+from bayesdtr.runtime.checkpoint import Checkpoint, Record, stored_seed
+from bayesdtr.runtime.errors import InputError, require_count
+from bayesdtr.runtime.seeds import RandomSeed, resolve_seed
+from bayesdtr.runtime.storage import PathLike
+from bayesdtr.runtime.threads import one_blas_thread
+
+type Job = Callable[[range], Record]
+
+# Workers take seconds to import PyMC, so shorter work is done sooner without them.
+_SECONDS_WORTH_WORKERS = 5.0
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute:
+    """Where work runs. None of it changes a result.
+
+    Parameters
+    ----------
+    cores
+        Local processes; by default one for each core, unless the work takes only seconds.
+    executor
+        A `dask.distributed.Client` or a `concurrent.futures` executor, in place of local processes.
+    checkpoint
+        A folder that keeps each finished piece, so that the same call resumes or extends the run.
+    """
+
+    cores: int | None = None
+    executor: Any = None
+    checkpoint: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.cores is not None:
+            require_count("cores", self.cores, 1, 1024)
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise InputError(
+                f"executor must be a Dask client or an executor; got {self.executor!r}."
+            )
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise InputError(f"checkpoint must be a folder's path; got {self.checkpoint!r}.")
+
+    def seed(self, random_seed: RandomSeed) -> int:
+        """The run's seed; with none given, a checkpoint's own."""
+        return resolve_seed(stored_seed(self.checkpoint) if random_seed is None else random_seed)
+
+    def open_checkpoint(self, identity: Callable[[], Mapping[str, Any]]) -> Checkpoint | None:
+        return None if self.checkpoint is None else Checkpoint(self.checkpoint, identity())
+
+
+def as_compute(compute: Compute | None) -> Compute:
+    if not isinstance(compute, Compute | None):
+        raise InputError(f"compute must be bd.Compute(...); got {compute!r}.")
+    return compute or Compute()
+
+
+def blocks(count: int, size: int) -> list[range]:
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def run_pieces(
+    job: Job,
+    pieces: Sequence[range],
+    compute: Compute,
+    checkpoint: Checkpoint | None = None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> list[Record]:
+    """`job` of each piece, in order. A piece's record must depend on its numbers alone."""
+    names = {piece: f"{piece.start}-{piece.stop}" for piece in pieces}
+    records: dict[range, Record] = {}
+    for piece in pieces:
+        if checkpoint and (stored := checkpoint.read(names[piece])) is not None:
+            records[piece] = stored
+            advance(len(piece))
+    with closing(
+        _finish(job, [piece for piece in pieces if piece not in records], compute)
+    ) as done:
+        for piece, record in done:
+            if checkpoint:
+                checkpoint.write(names[piece], record)
+            records[piece] = record
+            advance(len(piece))
+    return [records[piece] for piece in pieces]
+
+
+def _finish(job: Job, pieces: list[range], compute: Compute) -> Any:
+    cores = compute.cores or joblib.cpu_count()
+    for done, piece in enumerate(pieces, start=1):
+        # The first piece always runs here: it meets errors early and fills the compilation cache.
+        started = time.perf_counter()
+        with one_blas_thread():
+            record = job(piece)
+        expected = (time.perf_counter() - started) * (len(pieces) - done)
+        yield piece, record
+        asked = compute.cores is not None
+        worth = (
+            cores > 1 and len(pieces) > done + 1 and (asked or expected > _SECONDS_WORTH_WORKERS)
+        )
+        if worth or compute.executor is not None:
+            yield from _on_workers(job, pieces[done:], compute.executor, cores)
+            return
+
+
+def _on_workers(
+    job: Job, pieces: list[range], executor: Any, cores: int
+) -> Iterator[tuple[range, Record]]:
+    token, source = uuid.uuid4().hex, cloudpickle.dumps(job)
+    completed: Callable[..., Any] = as_completed
+    with ExitStack() as cleanup:
+        if local := executor is None:
+            executor = get_reusable_executor(cores, env=_ONE_THREAD, timeout=60)
+            path = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "job"
+            path.write_bytes(source)
+            source = path
+        elif hasattr(executor, "scheduler_info"):
+            from dask.distributed import as_completed as completed  # type: ignore[no-redef]
+
+            # A task's result reaches each worker once and, unlike scattered data, survives losing one.
+            source = executor.submit(bytes, source)
+        futures = {executor.submit(_work, token, source, piece): piece for piece in pieces}
+        try:
+            for future in completed(futures):
+                yield futures.pop(future), future.result()
+        finally:
+            if local and futures:
+                executor.shutdown(kill_workers=True)
+            for future in itertools.filterfalse(lambda future: future.done(), futures):
+                future.cancel()
+
+
+_current_job: dict[str, Job] = {}
+
+
+def _work(token: str, source: bytes | Path, piece: range) -> Record:
+    if (job := _current_job.get(token)) is None:
+        _current_job.clear()
+        job = pickle.loads(source.read_bytes() if isinstance(source, Path) else source)
+        _current_job[token] = job
+    with one_blas_thread():
+        return job(piece)

@@ -1,0 +1,182 @@
+"""The one search loop, on arrays: propose a point, record its value, refit."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from bayesdtr.emulators.emulator import Emulator
+from bayesdtr.emulators.fit import EmulatorFit
+from bayesdtr.emulators.inputs import check_size
+from bayesdtr.emulators.posterior import Posterior
+from bayesdtr.emulators.updating import RunningFit, refit
+from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.errors import require_option
+from bayesdtr.runtime.seeds import stream
+from bayesdtr.search.acquisition import ACQUISITIONS, Acquisition, Outlook
+from bayesdtr.search.maximize import Candidates, maximize
+from bayesdtr.search.region import Region
+from bayesdtr.search.stopping import Stopping
+
+SIGNS = {"maximize": 1.0, "minimize": -1.0}
+_SAME_POINT = 1e-6  # distance in the unit cube
+_ROUGH_DRAWS = 6
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """How to search; one strategy can serve many searches."""
+
+    region: Region
+    emulator: Emulator
+    acquisition: str
+    direction: str
+
+    def __post_init__(self) -> None:
+        require_option("acquisition", self.acquisition, ACQUISITIONS)
+        require_option("direction", self.direction, SIGNS)
+        check_size(0, len(self.region.encoding.names))
+
+    @property
+    def sign(self) -> float:
+        return SIGNS[self.direction]
+
+
+class Loop:
+    """A search's history and its current fit. A value of NaN marks a failed evaluation."""
+
+    def __init__(self, strategy: Strategy, seed: int) -> None:
+        self.strategy, self.seed = strategy, seed
+        self.region, self.encoding = strategy.region, strategy.region.encoding
+        self.points = np.empty((0, len(self.region.space)))
+        self.values = np.empty(0)
+        self.pending = self.points  # proposed, and not yet recorded
+        self.improvements: list[float] = []  # the best expected at each step, in SDs of the values
+        self.notices: list[str] = []
+        self._rng = stream(seed, "proposals")
+        self._fit: RunningFit | None = None
+        self._last_used: RunningFit | None = None
+
+    def record(self, points: Floats, values: Floats) -> None:
+        check_size(len(self.values) + len(values), len(self.encoding.names))
+        self.points = np.concatenate([self.points, points])
+        self.values = np.concatenate([self.values, values])
+        self._fit = None
+        for point in points if len(self.pending) else ():
+            distances = self.distances(self.pending, point[None])[:, 0]
+            if distances.min() < 1e-3:  # callers often round what they were given
+                self.pending = np.delete(self.pending, distances.argmin(), axis=0)
+
+    @property
+    def succeeded(self) -> Booleans:
+        return ~np.isnan(self.values)
+
+    @property
+    def fit(self) -> RunningFit:
+        """Starts from the fit behind the last proposal, so that looking never alters the search."""
+        if self._fit is None:
+            self._fit = refit(self.strategy.emulator, *self._data(), self._last_used, self.seed)
+        return self._fit
+
+    def full_fit(self) -> EmulatorFit:
+        """A fit from scratch, with all of the emulator's draws and diagnostics."""
+        emulator = self.strategy.emulator
+        return EmulatorFit.from_data(emulator, *self._data(), self.encoding.names, self.seed)
+
+    def _data(self) -> tuple:
+        kept = self.succeeded
+        return self.encoding.inputs(self.points[kept]), self.values[kept], self.encoding.box
+
+    def distances(self, a: Floats, b: Floats) -> Floats:
+        span = self.encoding.box.span
+        return cdist(self.encoding.inputs(a) / span, self.encoding.inputs(b) / span)
+
+    def is_new(self, points: Floats) -> Booleans:
+        taken = np.concatenate([self.points, self.pending])
+        return self.distances(points, taken).min(axis=1, initial=np.inf) > _SAME_POINT
+
+    def _acceptable(self, points: Floats) -> Booleans:
+        # Only a noisy function on a finite space is worth evaluating twice at a point.
+        repeats = self.region.enumerated and not ACQUISITIONS[self.strategy.acquisition].repeatable
+        return self.region.probably_allows(points) & (repeats or self.is_new(points))
+
+    def _acceptable_and_safe(self, points: Floats) -> Booleans:
+        """Failures say nothing of the surface, so keep to where the nearest evaluation succeeded."""
+        nearest = self.distances(points, self.points).argmin(axis=1)
+        return self._acceptable(points) & self.succeeded[nearest]
+
+    def outlook(self, candidates: Floats, most_draws: int, rng: np.random.Generator) -> Outlook:
+        posterior = self.fit.posterior.thinned(most_draws)
+        if len(self.pending):
+            posterior = _believing(posterior, self.encoding.inputs(self.pending))
+        return Outlook(posterior, self.strategy.sign, self.encoding.inputs(candidates), rng)
+
+    def propose(self, among: Floats | None = None, *, watch_plateau: bool = False) -> Floats | None:
+        """The next point, from `among` if given; None when no point is left to try."""
+        if not self.succeeded.any():
+            return self._farthest(among)
+        fit = self._last_used = self.fit
+        if fit.problem_report:
+            self.notices.append(fit.problem_report)
+        acquisition = ACQUISITIONS[self.strategy.acquisition]
+        found = self._best(acquisition, among)
+        if found is None:
+            return None
+        point, score = found
+        if not self.strategy.acquisition.endswith("expected_improvement"):
+            other = watch_plateau and self._best(ACQUISITIONS["noisy_expected_improvement"], among)
+            score = other[1] if other else math.nan
+        self.improvements.append(math.exp(score) / fit.problem.scale)
+        return point
+
+    def _best(self, acquisition: Acquisition, among: Floats | None) -> tuple[Floats, float] | None:
+        kept = self.succeeded
+        merits = self.strategy.sign * (self.fit.posterior.weights @ self.fit.posterior.fitted)
+        candidates = Candidates.around(self.region, self.points[kept], merits, self._rng)
+        outlook = self.outlook(candidates.points, acquisition.most_draws, self._rng)
+        score, rough = acquisition.build(outlook), None
+        if len(outlook.posterior.weights) > 2 * _ROUGH_DRAWS:
+            few = outlook.posterior.thinned(_ROUGH_DRAWS)
+            rough = acquisition.build(outlook._replace(posterior=few))
+        tests = [self._acceptable] if kept.all() else [self._acceptable_and_safe, self._acceptable]
+        for acceptable in tests:
+            if among is not None:
+                if len(open_ := among[acceptable(among)]):
+                    scores = score(self.encoding.inputs(open_))
+                    return open_[scores.argmax()], float(scores.max())
+            elif found := maximize(score, self.region, candidates, acceptable, rough_score=rough):
+                return found
+        return None
+
+    def _farthest(self, among: Floats | None) -> Floats | None:
+        """With no value to learn from, the point farthest from all that were tried."""
+        points = self.region.cover(self.region.effort, self._rng) if among is None else among
+        taken = np.concatenate([self.points, self.pending])
+        gaps = self.distances(points, taken).min(axis=1, initial=np.inf)
+        if gaps.max(initial=0) <= _SAME_POINT:
+            return None
+        self.improvements.append(math.nan)
+        return points[gaps.argmax()]
+
+    def steps(self, evaluate: Callable[[Floats], Floats], stopping: Stopping) -> Iterator[int]:
+        """Add points until `stopping` says so or none is left, yielding how many so far."""
+        start = len(self.improvements)
+        while not stopping.reason(self.improvements[start:]):
+            point = self.propose(watch_plateau=stopping.plateau is not None)
+            if point is None:
+                return
+            self.record(point[None], evaluate(point[None]))
+            yield len(self.improvements) - start
+
+    def stopped_by(self, stopping: Stopping, start: int = 0) -> str:
+        return stopping.reason(self.improvements[start:]) or "exhausted"
+
+
+def _believing(posterior: Posterior, pending: Floats) -> Posterior:
+    """As if pending points had returned their predicted values, so that proposals spread out."""
+    problem = posterior.problem
+    return Posterior.condition(
+        problem.extended(pending, posterior.mean(pending)), posterior.thetas, posterior.weights
+    )

@@ -1,0 +1,117 @@
+"""Maximize a score over a region: rank many candidates, then climb from the best few."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdtr.emulators.ascent import ascend
+from bayesdtr.emulators.posterior import Posterior
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.search.acquisition import Score
+from bayesdtr.search.encoding import Encoding
+from bayesdtr.search.region import Region
+
+_DIFFERENCE = 1e-5  # in the unit cube, for gradients
+_SHORTLIST = 16
+_NO_SCORE = -1e300
+
+
+class Candidates(NamedTuple):
+    points: Floats  # those that cover the region, then those near the best so far
+    covering: int
+
+    @classmethod
+    def around(
+        cls,
+        region: Region,
+        points: Floats,
+        merits: Floats,
+        rng: np.random.Generator,
+        effort: int = 1,
+    ) -> "Candidates":
+        cover = region.cover(effort * region.effort, rng)
+        leaders = points[merits.argsort()[-4:]]
+        near = region.near(leaders, effort * region.effort // 4, rng)
+        return cls(np.concatenate([cover, near]), len(cover))
+
+
+def climb(score: Score, encoding: Encoding, starts: Floats, tolerance: float) -> Floats:
+    """The points at the tops of the hills that `starts` stand on."""
+    low, span = encoding.box
+    moves = np.diag(_DIFFERENCE * span)[encoding.movable]
+    stencil = np.concatenate([np.zeros((1, len(low))), moves, -moves])
+    slopes = np.zeros((len(stencil), len(low)))
+    slopes[1:] = np.sign(stencil[1:]) / (2 * _DIFFERENCE)
+
+    def objective(unit: Floats, _: Integers) -> tuple[Floats, Floats]:
+        inputs = (low + span * unit)[:, None] + stencil
+        scores = np.maximum(score(inputs.reshape(-1, len(low))), _NO_SCORE).reshape(len(unit), -1)
+        return scores[:, 0].copy(), scores @ slopes
+
+    summits = ascend(
+        objective,
+        encoding.unit(encoding.inputs(starts)),
+        bounds=(0.0, 1.0),
+        reach=0.02 * len(low) ** 0.5,
+        tolerance=tolerance,
+        iterations=8 + 4 * len(low) if tolerance > 1e-6 else 200,
+    )
+    # Written so that the bounds come back exactly.
+    return encoding.points(low + span * np.where(summits.positions < 1, summits.positions, 2))
+
+
+def maximize(
+    score: Score,
+    region: Region,
+    candidates: Candidates,
+    acceptable: Callable[[Floats], Booleans],
+    *,
+    rough_score: Score | None = None,
+    tolerance: float = 1e-2,
+) -> tuple[Floats, float] | None:
+    """The best `acceptable` point and its score. `rough_score` is a cheaper one to shortlist by."""
+    encoding, points = region.encoding, candidates.points
+    scores = (rough_score or score)(encoding.inputs(points))
+    order = (-scores).argsort()
+    if not region.enumerated or rough_score:
+        # Starts near the best so far would otherwise crowd out distant hills.
+        distant = order < candidates.covering
+        listed = np.concatenate([order[distant][:_SHORTLIST], order[~distant][:_SHORTLIST]])
+        if rough_score:
+            scores[listed] = score(encoding.inputs(points[listed]))
+            listed = listed[(-scores[listed]).argsort()]
+        finalists = points[listed]
+        if not region.enumerated and encoding.movable.any():
+            distant, count = listed < candidates.covering, min(1 + len(region.space), 6)
+            starts = np.concatenate([finalists[distant][:count], finalists[~distant][: count - 1]])
+            finalists = np.concatenate([climb(score, encoding, starts, tolerance), starts])
+        final_scores = score(encoding.inputs(finalists))
+        if (kept := np.flatnonzero(acceptable(finalists))).size:
+            best = kept[final_scores[kept].argmax()]
+            return finalists[best], float(final_scores[best])
+    for start in range(0, len(order), 64):
+        batch = order[start : start + 64]
+        if (kept := batch[acceptable(points[batch])]).size:
+            return points[kept[0]], float(scores[kept[0]])
+    return None
+
+
+def best_mean(
+    posterior: Posterior, region: Region, evaluated: Floats, sign: float, rng: np.random.Generator
+) -> Floats:
+    """The allowed point with the best posterior mean."""
+    center, scale = posterior.problem.values.mean(), posterior.problem.scale
+
+    def merit(using: Posterior) -> Score:
+        return lambda inputs: sign * (using.mean(inputs) - center) / scale
+
+    merits = merit(posterior)(posterior.problem.points)
+    around = Candidates.around(region, evaluated, merits, rng, effort=2)
+    candidates = Candidates(np.concatenate([around.points, evaluated]), around.covering)
+    rough = merit(posterior.thinned(16)) if len(posterior.weights) > 16 else None
+    found = maximize(
+        merit(posterior), region, candidates, region.allows, rough_score=rough, tolerance=1e-9
+    )
+    assert found is not None  # the cover holds allowed points
+    return found[0]
