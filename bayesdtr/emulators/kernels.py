@@ -54,7 +54,7 @@ def _correlation(a: Floats, b: Floats, lengthscale: Floats, profile: Floats) -> 
                 out[i, j] *= 1 + r * (p + q * r)
                 exponent[j] += r * (u + v * r)
         for j in range(len(b)):
-            out[i, j] *= np.exp(-min(exponent[j], 300.0))
+            out[i, j] = out[i, j] * np.exp(-exponent[j]) if exponent[j] < 500 else 0.0
             exponent[j] = 0
     return out
 

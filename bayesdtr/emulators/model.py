@@ -44,26 +44,30 @@ def build_model(
     """State the model.
 
     `priors` names every hyperparameter in use, with None for its default prior. `kernel` is the
-    user's own, if any. Without `coords`, sizes stay symbolic, so one compilation serves all data.
+    user's own, if any. Without `coords`, sizes and settings stay symbolic, so that one
+    compilation serves all data.
     """
     with pm.Model(coords=coords, model=None, check_bounds=coords is not None) as model:
         points = pm.Data("points", data["points"], dims=coords and ("point", "parameter"))
-        scale = pm.Data("scale", data["scale"])
+
+        def setting(name: str) -> TensorVariable:
+            return pt.as_tensor(data[name]) if coords else pm.Data(name, data[name])
+
+        scale = setting("scale")
         latent = "noise_weights" in priors
         if latent:
-            basis = pm.Data("basis", data["basis"])
-            frequencies = pm.Data("frequencies", data["frequencies"])
+            basis, frequencies = setting("basis"), setting("frequencies")
 
         def hyperparameter(name: str, size: Any = None) -> TensorVariable:
             dims = coords and HYPERPARAMETERS[name].dim
             if priors[name] is None:
-                return _default_prior(name, data[f"{name}_center"], scale, size, dims)
+                return _default_prior(name, setting(f"{name}_center"), scale, size, dims)
             return _given_prior(name, priors[name], data["points"].shape[1], dims)
 
         mean = hyperparameter("mean")
         if kernel is None:
             lengthscale = hyperparameter("lengthscale", points.shape[1])
-            kernel = ProductKernel(lengthscale, pm.Data("profile", data["profile"]))
+            kernel = ProductKernel(lengthscale, setting("profile"))
         elif not isinstance(kernel, pm.gp.cov.BaseCovariance):
             kernel = kernel()
         _check_kernel(kernel, data["points"].shape[1])
@@ -80,7 +84,7 @@ def build_model(
         def noise(rows: Any) -> TensorVariable:
             return level * (pt.exp(2 * (rows * coefficients).sum(axis=1)) if latent else 1)
 
-        known = pm.Data("known_noise", data["known_noise"], dims=coords and "point")
+        known = setting("known_noise")
         floor = _NOISE_FLOOR * scale**2 + _ROUNDING_GUARD * kernel.diag(points)
         # A smooth maximum, where a sum would shift every prediction by the floor.
         diagonal = pt.sqrt((noise(basis if latent else None) + known) ** 2 + floor**2)
@@ -117,7 +121,7 @@ def _default_prior(name: str, center: Any, scale: Any, size: Any, dims: Any) -> 
     kind = HYPERPARAMETERS[name]
     family = pm.LogNormal if kind.positive else pm.Normal
     spread = kind.spread * scale if name == "mean" else kind.spread
-    return family(name, pm.Data(f"{name}_center", center), spread, size=size, dims=dims)
+    return family(name, center, spread, size=size, dims=dims)
 
 
 def _given_prior(name: str, prior: Any, dimensions: int, dims: Any) -> TensorVariable:

@@ -1,7 +1,8 @@
 """Keep hyperparameter draws current as points arrive, with as few NUTS runs as will do.
 
 The draws are first reweighted to the new posterior. If too few remain in effect, new ones come from
-a Student t fitted to them, also weighted. If that fails too, NUTS runs again.
+Student t distributions fitted to them, in rounds that are pooled (adaptive multiple importance
+sampling: Cornuet et al., 2012). If that fails too, NUTS runs again.
 """
 
 from typing import NamedTuple
@@ -14,39 +15,47 @@ from bayesdtr.emulators.problem import Problem
 from bayesdtr.runtime.arrays import Floats
 
 MIN_EFFECTIVE_SIZE = 100
-_DRAWS = 300
-_DEGREES_OF_FREEDOM = 7
-_REDRAWS = 2
+_DRAWS = 240
+_DEGREES_OF_FREEDOM = 6
+_MOST_ROUNDS = 10
 # R-hat from a few hundred draws often passes 1.01 by chance alone.
-_SHORT_RUN_R_HAT = 1.05
+_SHORT_RUN_R_HAT = 1.1
 
 
 class Particles(NamedTuple):
     positions: Floats
-    log_proposal: Floats  # of the density that they were drawn from, up to a constant
-    efficiency: float  # effective draws for each draw, before weighting
+    log_density: Floats  # of the posterior that the weights are for
     weights: Floats
+    efficiency: float = 1.0  # effective draws for each draw, before weighting
     problem_report: str | None = None  # what was wrong with the NUTS run that just made them
 
     @property
     def effective_size(self) -> float:
         return self.efficiency / float(self.weights @ self.weights)
 
+    @property
+    def enough(self) -> bool:
+        return self.effective_size >= MIN_EFFECTIVE_SIZE
+
 
 def update_particles(
     problem: Problem, previous: Particles | None, rng: np.random.Generator
 ) -> Particles:
-    if previous is not None and problem.emulator.nuts.reweight:
-        particles = _weigh(problem, *previous[:3])
-        for _ in range(_REDRAWS):
-            if particles.effective_size >= MIN_EFFECTIVE_SIZE:
-                break
-            if particles.effective_size < 2 * problem.size:  # too few to fit a proposal to
-                particles = previous
-            particles = _weigh(problem, *_redraw(particles, rng), 1.0)
-        if particles.effective_size >= MIN_EFFECTIVE_SIZE:
+    reweight = problem.emulator.nuts.reweight
+    if previous is not None and reweight:
+        particles = _reweight(problem, previous)
+        if not particles.enough:
+            particles = _redraw(problem, particles, rng)
+        if particles.enough:
             return particles
-    return _sample(problem, rng)
+    for length in (1, 4, 16):
+        particles = _sample(problem, length, rng)
+        if reweight and not (particles.enough or particles.problem_report):
+            particles = _redraw(problem, particles, rng)
+        if particles.enough or particles.problem_report:
+            return particles
+    report = f"NUTS gave only {particles.effective_size:.0f} effective draws."
+    return particles._replace(problem_report=report)
 
 
 def _log_densities(problem: Problem, positions: Floats) -> Floats:
@@ -55,40 +64,79 @@ def _log_densities(problem: Problem, positions: Floats) -> Floats:
     return np.where(np.isfinite(heights), heights, -1e300)
 
 
-def _weigh(
-    problem: Problem, positions: Floats, log_proposal: Floats, efficiency: float
-) -> Particles:
-    log_weights = _log_densities(problem, positions) - log_proposal
+def _normalized(log_weights: Floats) -> Floats:
     weights = np.exp(log_weights - log_weights.max())
-    return Particles(positions, log_proposal, efficiency, weights / weights.sum())
+    return weights / weights.sum()
 
 
-def _redraw(particles: Particles, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    size = particles.positions.shape[1]
-    center = particles.weights @ particles.positions
-    deviations = particles.positions - center
-    covariance = deviations.T * particles.weights @ deviations + 1e-12 * np.eye(size)
-    stretch = np.sqrt(_DEGREES_OF_FREEDOM / rng.chisquare(_DEGREES_OF_FREEDOM, (_DRAWS, 1)))
-    standard = rng.standard_normal((_DRAWS, size)) * stretch
-    distance = np.log1p((standard**2).sum(axis=1) / _DEGREES_OF_FREEDOM)
-    return (
-        center + standard @ np.linalg.cholesky(covariance).T,
-        -(_DEGREES_OF_FREEDOM + size) / 2 * distance,
+def _reweight(problem: Problem, old: Particles) -> Particles:
+    density = _log_densities(problem, old.positions)
+    log_weights = np.log(np.maximum(old.weights, 1e-300)) + (density - old.log_density)
+    return Particles(old.positions, density, _normalized(log_weights), old.efficiency)
+
+
+class _StudentT(NamedTuple):
+    center: Floats
+    factor: Floats
+
+    @classmethod
+    def fitted(cls, particles: Particles) -> "_StudentT":
+        # Flatten the weights until enough draws share them to estimate a covariance.
+        size, weights = particles.positions.shape[1], particles.weights + 1e-300
+        while weights @ weights > 1 / min(4 * size + 10, len(weights) / 2):
+            weights = weights**0.7 / (weights**0.7).sum()
+        center = weights @ particles.positions
+        deviations = particles.positions - center
+        covariance = deviations.T * weights @ deviations + 1e-12 * np.eye(size)
+        return cls(center, np.linalg.cholesky(covariance))
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        stretch = np.sqrt(_DEGREES_OF_FREEDOM / rng.chisquare(_DEGREES_OF_FREEDOM, (_DRAWS, 1)))
+        return (
+            self.center + stretch * rng.standard_normal((_DRAWS, len(self.center))) @ self.factor.T
+        )
+
+    def log_density(self, positions: Floats) -> Floats:
+        standard = (positions - self.center) @ np.linalg.inv(self.factor).T
+        distance = np.log1p((standard**2).sum(axis=1) / _DEGREES_OF_FREEDOM)
+        power = (_DEGREES_OF_FREEDOM + len(self.center)) / 2
+        return -power * distance - np.log(self.factor.diagonal()).sum()
+
+
+def _redraw(problem: Problem, particles: Particles, rng: np.random.Generator) -> Particles:
+    proposals: list[_StudentT] = []
+    positions, density = np.empty((0, problem.size)), np.empty(0)
+    for _ in range(_MOST_ROUNDS):
+        proposals.append(_StudentT.fitted(particles))
+        new = proposals[-1].draw(rng)
+        positions = np.concatenate([positions, new])
+        density = np.concatenate([density, _log_densities(problem, new)])
+        mixture = np.logaddexp.reduce([each.log_density(positions) for each in proposals])
+        particles = Particles(positions, density, _normalized(density - mixture))
+        if particles.enough and (thinned := _thin(particles, rng)).enough:
+            return thinned
+    return _thin(particles, rng)
+
+
+def _thin(particles: Particles, rng: np.random.Generator) -> Particles:
+    """Keep heavy draws, and light ones by lot with their weight made up, so that reweighting stays cheap."""
+    chance = np.minimum(1, 1.2 * _DRAWS * particles.weights)
+    kept = np.diff(np.floor(rng.random() + chance.cumsum()), prepend=0) > 0
+    weights = particles.weights[kept] / chance[kept]
+    return Particles(
+        particles.positions[kept], particles.log_density[kept], weights / weights.sum()
     )
 
 
-def _sample(problem: Problem, rng: np.random.Generator) -> Particles:
+def _sample(problem: Problem, length: int, rng: np.random.Generator) -> Particles:
     start = find_mode(problem, tolerance=1e-2).position
-    target_accept = problem.emulator.nuts.target_accept
-    for draws in (_DRAWS, 3 * _DRAWS, 9 * _DRAWS):
-        settings = Nuts(draws=draws, tune=draws // 3, chains=1, target_accept=target_accept)
-        chains, report = run_checked_nuts(problem, settings, start, rng, _SHORT_RUN_R_HAT)
-        effective_size = min(chains.effective_size, _DRAWS)
-        if report or effective_size >= MIN_EFFECTIVE_SIZE:
-            break
-    else:
-        report = f"NUTS gave only {effective_size:.0f} effective draws in {draws}."
-    positions = chains.positions[0, :: draws // _DRAWS]
-    weights = np.full(_DRAWS, 1 / _DRAWS)
-    efficiency = effective_size / _DRAWS
-    return Particles(positions, _log_densities(problem, positions), efficiency, weights, report)
+    settings = Nuts(
+        draws=_DRAWS * length,
+        tune=80 * length,
+        chains=1,
+        target_accept=problem.emulator.nuts.target_accept,
+    )
+    chains, report = run_checked_nuts(problem, settings, start, rng, _SHORT_RUN_R_HAT)
+    positions, weights = chains.positions[0, ::length], np.full(_DRAWS, 1 / _DRAWS)
+    efficiency = min(1.0, chains.effective_size / _DRAWS)
+    return Particles(positions, _log_densities(problem, positions), weights, efficiency, report)

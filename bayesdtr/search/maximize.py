@@ -70,26 +70,28 @@ def maximize(
     rough_score: Score | None = None,
     tolerance: float = 1e-2,
 ) -> tuple[Floats, float] | None:
-    """The best `acceptable` point and its score. `rough_score` is a cheaper one to shortlist by."""
+    """The best `acceptable` point and its score. `rough_score` is a cheaper one to scout with."""
     encoding, points = region.encoding, candidates.points
     scores = (rough_score or score)(encoding.inputs(points))
     order = (-scores).argsort()
-    if not region.enumerated or rough_score:
-        # Starts near the best so far would otherwise crowd out distant hills.
-        distant = order < candidates.covering
-        listed = np.concatenate([order[distant][:_SHORTLIST], order[~distant][:_SHORTLIST]])
+    # Ranked apart, or starts near the best so far would crowd out distant hills.
+    distant = order < candidates.covering
+    count = min(1 + len(region.space), 6)
+    if region.enumerated or not encoding.movable.any():
+        finalists = points[order[:_SHORTLIST]]
+    else:
+        starts = points[np.concatenate([order[distant][:count], order[~distant][: count - 1]])]
+        finalists = np.concatenate(
+            [climb(rough_score or score, encoding, starts, tolerance), starts]
+        )
         if rough_score:
-            scores[listed] = score(encoding.inputs(points[listed]))
-            listed = listed[(-scores[listed]).argsort()]
-        finalists = points[listed]
-        if not region.enumerated and encoding.movable.any():
-            distant, count = listed < candidates.covering, min(1 + len(region.space), 6)
-            starts = np.concatenate([finalists[distant][:count], finalists[~distant][: count - 1]])
-            finalists = np.concatenate([climb(score, encoding, starts, tolerance), starts])
+            finalists = np.concatenate([finalists, points[order[distant][count:_SHORTLIST]]])
+            leader = score(encoding.inputs(finalists)).argmax()
+            polished = climb(score, encoding, finalists[leader, None], tolerance)
+            finalists = np.concatenate([polished, finalists[leader, None], finalists[:count]])
+    if len(finalists := finalists[acceptable(finalists)]):
         final_scores = score(encoding.inputs(finalists))
-        if (kept := np.flatnonzero(acceptable(finalists))).size:
-            best = kept[final_scores[kept].argmax()]
-            return finalists[best], float(final_scores[best])
+        return finalists[final_scores.argmax()], float(final_scores.max())
     for start in range(0, len(order), 64):
         batch = order[start : start + 64]
         if (kept := batch[acceptable(points[batch])]).size:

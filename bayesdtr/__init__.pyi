@@ -1,0 +1,13 @@
+from . import datasets as datasets
+from .emulators.emulator import Emulator as Emulator
+from .emulators.fit import EmulatorFit as EmulatorFit
+from .emulators.nuts import Nuts as Nuts
+from .runtime.compute import Compute as Compute
+from .runtime.errors import BayesDTRWarning as BayesDTRWarning
+from .runtime.errors import InputError as InputError
+from .search.design import Design as Design
+from .search.parameters import Choice as Choice
+from .search.parameters import Integer as Integer
+from .search.parameters import Real as Real
+from .search.search import Search as Search
+from .search.stopping import Stopping as Stopping

@@ -1,0 +1,39 @@
+import numpy as np
+import pymc as pm
+import pytest
+from pytensor.gradient import verify_grad
+
+from bayesdtr.emulators.kernels import PROFILES, ProductKernel
+
+PYMC_KERNELS = {
+    "matern52": pm.gp.cov.Matern52,
+    "matern32": pm.gp.cov.Matern32,
+    "squared_exponential": pm.gp.cov.ExpQuad,
+}
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_is_the_product_of_pymc_kernels(name):
+    rng = np.random.default_rng(0)
+    a, b, lengthscale = rng.random((5, 3)), rng.random((7, 3)), np.array([0.2, 0.7, 3.0])
+    factors = [PYMC_KERNELS[name](3, ls=ls, active_dims=[d]) for d, ls in enumerate(lengthscale)]
+    expected = (factors[0] * factors[1] * factors[2])(a, b).eval(mode="FAST_COMPILE")
+    found = ProductKernel(lengthscale, PROFILES[name])(a, b).eval(mode="FAST_COMPILE")
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_gradients_match_finite_differences(name):
+    rng = np.random.default_rng(1)
+    verify_grad(
+        lambda a, b, lengthscale: ProductKernel(lengthscale, PROFILES[name])(a, b),
+        [rng.random((4, 2)), rng.random((3, 2)), np.array([0.3, 0.8])],
+        rng=rng,
+        mode="FAST_COMPILE",
+    )
+
+
+def test_distant_points_in_many_dimensions_are_uncorrelated():
+    kernel = ProductKernel(np.full(100, 1e-300), PROFILES["matern52"])
+    found = kernel(np.zeros((1, 100)), np.ones((1, 100))).eval(mode="FAST_COMPILE")
+    assert 0 <= found.item() < 1e-20

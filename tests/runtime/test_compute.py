@@ -1,0 +1,55 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import bayesdtr as bd
+from bayesdtr.runtime.checkpoint import Checkpoint
+from bayesdtr.runtime.compute import blocks, run_pieces
+from bayesdtr.runtime.seeds import stream
+
+
+def make_job(fail_at=None, log=None):
+    def job(piece):
+        if fail_at in piece:
+            raise KeyboardInterrupt
+        if log is not None:
+            log.append(piece)
+        draws = [stream(1, "test", index).random() for index in piece]
+        return {"draws": np.array(draws), "process": np.array(os.getpid())}
+
+    return job
+
+
+def draws(records):
+    return np.concatenate([record["draws"] for record in records])
+
+
+def test_workers_and_executors_give_the_serial_result():
+    pieces = blocks(11, 2)
+    serial = run_pieces(make_job(), pieces, bd.Compute(cores=1))
+    parallel = run_pieces(make_job(), pieces, bd.Compute(cores=2))
+    with ThreadPoolExecutor(2) as executor:
+        threaded = run_pieces(make_job(), pieces, bd.Compute(executor=executor))
+    assert parallel[-1]["process"] != os.getpid()
+    np.testing.assert_array_equal(draws(parallel), draws(serial))
+    np.testing.assert_array_equal(draws(threaded), draws(serial))
+
+
+def test_an_interrupted_run_resumes_without_repeating_work(tmp_path):
+    compute, pieces, log = bd.Compute(cores=1), blocks(10, 2), []
+    with pytest.raises(KeyboardInterrupt):
+        run_pieces(make_job(fail_at=6), pieces, compute, Checkpoint(tmp_path, {"seed": 1}))
+    resumed = run_pieces(make_job(log=log), pieces, compute, Checkpoint(tmp_path, {"seed": 1}))
+    assert log == pieces[3:]
+    np.testing.assert_array_equal(draws(resumed), draws(run_pieces(make_job(), pieces, compute)))
+
+
+def test_another_runs_checkpoint_and_a_damaged_piece_are_refused(tmp_path):
+    checkpoint = Checkpoint(tmp_path, {"data": "a", "steps": 1})
+    with pytest.raises(bd.InputError, match="differs in data"):
+        Checkpoint(tmp_path, {"data": "b", "steps": 1})
+    (tmp_path / "0-2.npz").write_bytes(b"PK\x03\x04cut short")
+    with pytest.raises(bd.InputError, match="damaged"):
+        checkpoint.read("0-2")
