@@ -1,0 +1,101 @@
+"""What the built-in estimators share: followers, inverse weights and static regimes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdtr.regimes.chunks import chunks
+from bayesdtr.regimes.rules import Codes
+from bayesdtr.regimes.surface import OBSERVED_CARE
+from bayesdtr.regimes.weights import observed_weights
+from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.errors import InputError, is_number
+
+if TYPE_CHECKING:
+    from bayesdtr.regimes.study import Study
+
+FEW_CLUSTERS = 30
+
+
+def check_max_weight(max_weight: float | None) -> None:
+    if max_weight is not None and not (is_number(max_weight) and max_weight > 1):
+        raise InputError(
+            f"max_weight caps inverse probability weights, so it must be a number above 1, such "
+            f"as 20, or None; got {max_weight!r}."
+        )
+
+
+def following(study: "Study", assigned: Sequence[Codes]) -> list[Booleans]:
+    """Stage by stage, whose treatments so far agree with each regime: (regime, patient)."""
+    so_far: list[Booleans] = []
+    for decision, codes in zip(study.decisions, assigned, strict=True):
+        agrees = codes == decision.received
+        so_far.append(agrees & so_far[-1] if so_far else agrees)
+    return so_far
+
+
+def truncated(inverse: Floats, max_weight: float | None) -> Floats:
+    return inverse if max_weight is None else np.minimum(inverse, max_weight)
+
+
+def ratio(numerator: Floats, total: Floats) -> Floats:
+    """NaN where no patient contributes to the total."""
+    return numerator / np.where(total > 0, total, np.nan)
+
+
+def observed_care(study: "Study", weights: Floats) -> Floats:
+    """The mean outcome under the care given, had nobody dropped out."""
+    *_, inverse = study.probabilities.inverse(weights, treatment=False)
+    inverse *= weights
+    return inverse @ study.outcome / inverse.sum(axis=1)
+
+
+def design_notices(study: "Study") -> list[str]:
+    if study.clusters is None or study.n_clusters >= FEW_CLUSTERS:
+        return []
+    return [f"With only {study.n_clusters} clusters, bootstrap intervals are too narrow."]
+
+
+def weighting_notices(study: "Study", max_weight: float | None) -> list[str]:
+    notices = design_notices(study) + study.probabilities.notices()
+    if max_weight is not None:
+        *_, inverse = study.probabilities.inverse(observed_weights(study))
+        notices.append(
+            f"Weights are truncated at {max_weight:g}: {(inverse > max_weight).sum():,} of "
+            f"{np.count_nonzero(inverse):,} patients exceed it (the largest is {inverse.max():.3g})."
+        )
+    return notices
+
+
+class AssignmentSurface(ABC):
+    """A surface that values any assignment of arms to patients, and so static regimes too."""
+
+    def __init__(self, study: "Study", weights: Floats) -> None:
+        self.study, self.weights = study, weights
+
+    @abstractmethod
+    def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
+        """Values, shaped (replicate, regime), from each stage's codes."""
+
+    def values(self, regimes: Floats) -> Floats:
+        return self._in_chunks(len(regimes), lambda block: self.study.assign(regimes[block]))
+
+    def static_values(self) -> dict[str, Floats]:
+        statics = self.study.support.static_regimes
+        codes = np.array(list(statics.values())).reshape(len(statics), len(self.study.decisions))
+        values = self._in_chunks(len(codes), lambda block: self.study.assign_static(codes[block]))
+        care = observed_care(self.study, self.weights)
+        return dict(zip(statics, values.T, strict=True)) | {OBSERVED_CARE: care}
+
+    def _in_chunks(self, count: int, assign: Callable[[slice], Sequence[Codes]]) -> Floats:
+        if count == 1:
+            return self.of_assignments(assign(slice(None)))
+        values = np.empty((len(self.weights), count))
+        for block in chunks(count, self._elements_per_regime()):
+            values[:, block] = self.of_assignments(assign(block))
+        return values
+
+    def _elements_per_regime(self) -> int:
+        return max(self.study.n_patients, len(self.weights))

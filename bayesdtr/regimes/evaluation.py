@@ -1,0 +1,184 @@
+"""Posterior values of regimes that were fixed before seeing the outcomes."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesdtr.regimes.chunks import chunks
+from bayesdtr.regimes.diagnostics import diagnose
+from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
+from bayesdtr.regimes.labels import Regimes, read_regimes, regime_name
+from bayesdtr.regimes.study import Study
+from bayesdtr.regimes.surface import PreparedEstimator
+from bayesdtr.regimes.weights import observed_weights, replicate_weights
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.draws import as_chains, summarize
+from bayesdtr.runtime.errors import InputError, require_count, suggest
+from bayesdtr.runtime.seeds import RandomSeed, resolve_seed
+from bayesdtr.runtime.storage import PathLike, save_tree
+
+KIND = "evaluation"
+MAX_DRAWS = 50_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """What `evaluate` found.
+
+    `idata.posterior` holds `value` for each `regime` and `comparator_value` for each `comparator`
+    (the supported static regimes and observed care), all from the same replicates.
+    `idata.estimate` holds both on the observed data, and `idata.diagnostics` each regime's support.
+    """
+
+    idata: xr.DataTree
+
+    def __repr__(self) -> str:
+        table = self.summary()[["median", "lower", "upper"]]
+        return "\n".join([str(table), *(f"Note: {notice}" for notice in self.notices)])
+
+    @property
+    def notices(self) -> list[str]:
+        return list(json.loads(self.idata.attrs["notices"]))
+
+    @property
+    def diagnostics(self) -> xr.Dataset:
+        return self.idata["diagnostics"].to_dataset()
+
+    def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Medians, equal-tailed intervals and their Monte Carlo errors."""
+        return summarize(self.idata["posterior"].to_dataset(), ci_prob)
+
+    def contrasts(self, reference: str | int = 0, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Each other regime's value minus that of `reference`, paired by replicate.
+
+        `reference` is a regime's position or label, or a comparator such as "observed care".
+        `probability_better` follows the study's direction, and counts a tie as half.
+        """
+        posterior = self.idata["posterior"]
+        others = posterior["comparator_value"].rename(comparator="regime")
+        regimes = posterior["regime"].values.tolist()
+        if isinstance(reference, int | np.integer):
+            require_count("reference", reference, 0, len(regimes) - 1)
+            reference = regimes[reference]
+        known = [*regimes, *others["regime"].values.tolist()]
+        if reference not in known:
+            raise InputError(f"{reference!r} was not evaluated. {suggest(reference, known)}")
+        base = (posterior["value"] if reference in regimes else others).sel(regime=reference)
+        values = posterior["value"].drop_sel(regime=reference, errors="ignore")
+        if not values.size:
+            raise InputError(f"One regime needs a comparator as its reference: {known[1:]}.")
+        differences = values - base.drop_vars("regime")
+        table = summarize(differences.to_dataset(name="contrast"), ci_prob)
+        table.index = pd.Index([f"{x} vs {reference}" for x in values["regime"].values])
+        sign = 1 if self.idata.attrs["direction"] == "maximize" else -1
+        wins = (xr.apply_ufunc(np.sign, sign * differences) + 1) / 2
+        return table.assign(probability_better=wins.mean(("chain", "draw"), skipna=False).values)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        save_tree(self.idata, path, kind=KIND, overwrite=overwrite)
+
+
+def evaluate(
+    study: Study,
+    regimes: Regimes | Mapping[str, Mapping[str, Any]] = None,
+    *,
+    estimator: EstimatorLike = "dr",
+    bootstrap: int = 500,
+    random_seed: RandomSeed = None,
+) -> Evaluation:
+    """The Bayesian bootstrap posterior of each regime's value.
+
+    The intervals hold for regimes chosen without looking at these outcomes. For the best of many,
+    use `optimize` or `grid_search`, which correct for the choice.
+
+    Parameters
+    ----------
+    regimes
+        A dict of values or arrays, a list of dicts, a DataFrame, or a dict of named regimes such
+        as ``{"guideline": {"cutoff": 350}}``. By default, every regime of a finite family.
+    bootstrap
+        The number of replicates. Every nuisance model is refitted in each.
+    """
+    if not isinstance(study, Study):
+        raise InputError(f"evaluate needs a bd.Study first; got {type(study).__name__}.")
+    labels, points = _labelled(study, regimes)
+    replicates = getattr(bootstrap, "replicates", bootstrap)
+    require_count("bootstrap", replicates, 2, max(2, MAX_DRAWS // len(points)))
+    chosen, seed = as_estimator(estimator), resolve_seed(random_seed)
+    prepared = chosen.prepare(study)
+    estimate = _values(prepared, observed_weights(study), points)
+    draws = xr.concat(
+        [
+            _values(prepared, replicate_weights(study, seed, range(replicates)[block]), points)
+            for block in chunks(replicates, study.n_patients * len(study.stages))
+        ],
+        dim="replicate",
+    )
+    posterior = xr.Dataset(
+        {
+            name: (("chain", "draw", item.dims[1]), as_chains(item.values, replicates))
+            for name, item in draws.items()
+        },
+        coords={"regime": labels, "comparator": draws["comparator"]},
+    )
+    diagnostics = diagnose(study.support, points, max_weight=getattr(chosen, "max_weight", None))
+    diagnostics = diagnostics.assign_coords(regime=labels)
+    tree = xr.DataTree.from_dict(
+        {
+            "posterior": posterior.assign_coords(
+                {dim: np.arange(posterior.sizes[dim]) for dim in ("chain", "draw")}
+            ),
+            "estimate": estimate.isel(replicate=0).assign_coords(regime=labels),
+            "diagnostics": diagnostics,
+        }
+    )
+    notices = prepared.notices() + study.support.warn(points) + _small_cell_notices(diagnostics)
+    tree.attrs = {
+        "outcome": study.outcome_name,
+        "direction": study.direction,
+        "estimator": json.dumps(chosen.describe()),
+        "replicates": int(replicates),
+        "random_seed": seed,
+        "notices": json.dumps(notices),
+    }
+    return Evaluation(tree)
+
+
+def _labelled(study: Study, regimes: Any) -> tuple[list[str], Floats]:
+    entries = list(regimes.values()) if isinstance(regimes, Mapping) else []
+    named = bool(entries) and all(isinstance(entry, Mapping) for entry in entries)
+    points, _ = read_regimes(study.space, entries if named else regimes)
+    labels = list(map(str, regimes)) if named else [regime_name(study.space, x) for x in points]
+    if len(labels) != len(points):
+        raise InputError("Each named regime must give one value for each parameter.")
+    if len(set(labels)) < len(labels):  # a coordinate must tell repeated regimes apart
+        labels = [f"{label} (#{position})" for position, label in enumerate(labels)]
+    return labels, points
+
+
+def _values(prepared: PreparedEstimator, weights: Floats, points: Floats) -> xr.Dataset:
+    surface = prepared.surface(weights)
+    statics = surface.static_values()
+    return xr.Dataset(
+        {
+            "value": (("replicate", "regime"), surface.values(points)),
+            "comparator_value": (("replicate", "comparator"), np.column_stack([*statics.values()])),
+        },
+        coords={"comparator": list(statics)},
+    )
+
+
+def _small_cell_notices(diagnostics: xr.Dataset) -> list[str]:
+    affected = diagnostics["small_cells"][diagnostics["small_cells"] != ""]
+    if not affected.size:
+        return []
+    return [
+        f"For {affected.size:,} of {diagnostics.sizes['regime']:,} regimes the interval may be too "
+        f"narrow, as a cell has few patients. For {affected['regime'].values[0]}: "
+        f"{affected.values[0]}"
+    ]

@@ -1,0 +1,80 @@
+"""Who has a decision at each stage, and after which stage each patient leaves the study."""
+
+import ast
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesdtr.regimes.language import syntax
+from bayesdtr.regimes.language.expressions import Compiler
+from bayesdtr.regimes.plans import Plan, located
+from bayesdtr.regimes.table import Table
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.errors import InputError
+
+
+def holds(condition: ast.expr | None, table: Table, *, new: bool = False) -> Floats:
+    """1 or 0 for each patient; NaN where empty cells leave it open. No condition always holds."""
+    if condition is None:
+        return np.ones(len(table))
+    compiler = Compiler(table, slice(None), check_labels=not new)
+    return compiler.column(compiler.condition(condition)).astype(float)
+
+
+def refuse_open(condition: ast.expr | None, met: Floats, table: Table, rows: Booleans) -> None:
+    if condition is not None and (unknown := np.isnan(met) & rows).any():
+        raise InputError(
+            f"The condition cannot be decided for {table.name_rows(unknown)}: one of "
+            f"{list(syntax.names(condition))} is missing. Fill in those cells."
+        )
+
+
+def trace(plans: Sequence[Plan], table: Table, outcome: str) -> tuple[Integers, list[Booleans]]:
+    """Each patient's last stage (the number of stages, for one who completes the study), and
+    who has a decision at each stage."""
+    eligible = []
+    for plan in plans:
+        with located(f"{plan.title}, eligible"):
+            eligible.append(holds(plan.eligible, table))
+    last = _last_stage(plans, eligible, table, outcome)
+    decides = []
+    for index, (plan, met) in enumerate(zip(plans, eligible, strict=True)):
+        with located(f"{plan.title}, eligible"):
+            refuse_open(plan.eligible, met, table, last >= index)
+        decides.append((last >= index) & (met == 1))
+        with located(plan.title):
+            table.refuse_empty(
+                plan.treatment,
+                decides[-1],
+                "Fill it in, or use eligible= to say who has no decision at this stage.",
+            )
+            if not decides[-1].any():
+                raise InputError("No patient has a decision here. Check eligible= and the data.")
+    return last, decides
+
+
+def _last_stage(
+    plans: Sequence[Plan], eligible: list[Floats], table: Table, outcome: str
+) -> Integers:
+    """A patient without an outcome leaves after the last stage that has a censoring model and
+    that their record reaches; never before a treatment that they are known to have received."""
+    lost = table.empty(outcome)
+    last = np.full(len(table), -1)
+    last_treated = np.zeros(len(table), dtype=np.intp)
+    reached = np.ones(len(table), dtype=bool)
+    for index, (plan, met) in enumerate(zip(plans, eligible, strict=True)):
+        treated = ~table.empty(plan.treatment) & (met != 0)
+        last_treated[treated] = index
+        reached &= treated | (met == 0)
+        if plan.censoring:
+            inputs = [name for name in plan.censoring.names if name != plan.treatment]
+            seen = ~np.any([table.empty(name) for name in inputs], axis=0)
+            last[treated | (index == 0) | (reached & (seen | (last < last_treated)))] = index
+    if (unexplained := lost & (last < last_treated)).any():
+        index = last_treated[unexplained].min()
+        raise InputError(
+            f"The outcome {outcome!r} is missing for {table.name_rows(unexplained)}, some last "
+            f"seen at stage {index + 1}. Give that stage censoring=, a formula for staying in the "
+            "study after it; or, if they are missing completely at random, drop those rows."
+        )
+    return np.where(lost, last, len(plans))

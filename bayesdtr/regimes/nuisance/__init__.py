@@ -1,0 +1,1 @@
+"""Treatment, censoring and outcome models, each refitted under many weights at once."""

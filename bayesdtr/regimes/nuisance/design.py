@@ -1,0 +1,64 @@
+"""Linear algebra that all nuisance models share. A design is shaped (patient, column)."""
+
+from functools import cache
+
+import numpy as np
+
+from bayesdtr.regimes.chunks import CACHE_ELEMENTS, chunks
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+
+# Keeps fits finite under separation; on a whitened design it moves the others by about 1e-7 / n.
+TINY_PENALTY = 1e-7
+
+_RANK_TOLERANCE = 1e-10
+
+
+@cache
+def _upper_triangle(size: int) -> tuple[Integers, ...]:
+    return np.triu_indices(size)
+
+
+def weighted_grams(design: Floats, weights: Floats) -> Floats:
+    """X' diag(w) X for each row w of `weights`."""
+    size = design.shape[1]
+    grams = np.zeros((len(weights), size, size))
+    if len(weights) < max(8, size):
+        for rows in chunks(len(design), size, 4 * CACHE_ELEMENTS):
+            block = design[rows]
+            for gram, row in zip(grams, weights[:, rows], strict=True):
+                gram += (block.T * row) @ block
+        return grams
+    # With many replicates, products of columns are worth forming once.
+    left, right = _upper_triangle(size)
+    packed = np.zeros((len(weights), len(left)))
+    for rows in chunks(len(design), len(left), 16 * CACHE_ELEMENTS):
+        block = design[rows].T
+        packed += weights[:, rows] @ (block[left] * block[right]).T
+    grams[:, left, right] = grams[:, right, left] = packed
+    return grams
+
+
+def whiten(blocks: dict[str, Floats], fitted: Booleans | slice) -> tuple[Floats, list[str]]:
+    """A design with the span of `blocks`, orthogonal with unit variance over the `fitted` rows;
+    and the terms that add nothing to those before them, being constant or redundant."""
+    design = np.hstack(list(blocks.values()))
+    sample = design[fitted]
+    if "1" in blocks:  # the intercept comes first; centring the rest keeps large offsets harmless
+        design[:, 1:] -= np.where(np.ptp(sample, axis=0) == 0, sample[0], sample.mean(axis=0))[1:]
+        sample = design[fitted]
+    norms = np.linalg.norm(sample, axis=0)
+    norms[norms == 0] = 1
+    triangle = np.linalg.qr(sample / norms, mode="r")
+    ends = np.cumsum([block.shape[1] for block in blocks.values()])
+    ranks = [np.linalg.matrix_rank(triangle[:, :end], tol=_RANK_TOLERANCE) for end in ends]
+    dropped = [x for x, gain in zip(blocks, np.diff(ranks, prepend=0), strict=True) if not gain]
+    _, scales, directions = np.linalg.svd(triangle, full_matrices=False)
+    kept = scales > _RANK_TOLERANCE
+    transform = directions[kept].T / scales[kept] / norms[:, None] * np.sqrt(len(sample))
+    return design @ transform, dropped
+
+
+def dropped_notice(model: str, dropped: list[str]) -> list[str]:
+    if not dropped:
+        return []
+    return [f"{model} leaves out {dropped}: constant, or determined by its other terms."]

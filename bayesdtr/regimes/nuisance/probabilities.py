@@ -1,0 +1,123 @@
+"""Treatment and censoring models, and the inverse probability weights that they give."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayesdtr.regimes.decisions import Decision
+from bayesdtr.regimes.language.formulas import Formula
+from bayesdtr.regimes.nuisance.design import dropped_notice, whiten
+from bayesdtr.regimes.nuisance.logistic import Logistic
+from bayesdtr.regimes.plans import located
+from bayesdtr.regimes.table import Table
+from bayesdtr.runtime.arrays import Booleans, Floats
+
+
+class _ClassModel:
+    """Which of several classes the patients in `rows` fall in; the others have probability 1."""
+
+    def __init__(
+        self,
+        title: str,
+        formula: Formula,
+        table: Table,
+        rows: Booleans,
+        classes: Booleans,
+        offered: Booleans | None,
+        weights: Floats,
+    ) -> None:
+        self.title = title
+        self.rows = slice(None) if rows.all() else np.flatnonzero(rows)
+        self.design, self.dropped = whiten(formula.blocks([table], rows), slice(None))
+        self.classes, self.weights = classes, weights
+        self.offered = None if offered is None else offered[:, rows]
+
+    @cached_property
+    def _model(self) -> Logistic:
+        classes, weights = self.classes[:, self.rows], self.weights[self.rows]
+        return Logistic(self.design, classes, weights, offered=self.offered)
+
+    def observed(self) -> Floats:
+        """Each class's probability, shaped (class, patient)."""
+        chances = np.ones(self.classes.shape)
+        chances[:, self.rows] = self._model.probabilities(self._model.start[None])[0]
+        return chances
+
+    def divide(self, target: Floats, weights: Floats) -> None:
+        """Divide `target` by the probability of each patient's own class, refitted."""
+        target[:, self.rows] /= self._model.likelihoods(self._model.fit(weights[:, self.rows]))
+
+    def notices(self) -> list[str]:
+        notices = dropped_notice(self.title, self.dropped)
+        if count := self._model.separated():
+            notices.append(
+                f"{self.title} shows separation: for {count:,} patients a fitted probability is 0. "
+                "The data say nothing about what such patients never did."
+            )
+        return notices
+
+
+class _KnownModel:
+    def __init__(self, decision: Decision, known: Floats) -> None:
+        self.chances = np.where(decision.decides, known, 1.0)
+        self.own = self.chances[decision.received, np.arange(known.shape[1])]
+
+    def observed(self) -> Floats:
+        return self.chances
+
+    def divide(self, target: Floats, weights: Floats) -> None:
+        target /= self.own
+
+    def notices(self) -> list[str]:
+        return []
+
+
+class ProbabilityModels:
+    """For every stage, the models of the arm received and of staying in the study."""
+
+    def __init__(self, decisions: Sequence[Decision], table: Table, weights: Floats) -> None:
+        self.decisions = decisions
+        self.treatment = [_treatment_model(decision, table, weights) for decision in decisions]
+        self.censoring = [_censoring_model(decision, table, weights) for decision in decisions]
+
+    def inverse(self, weights: Floats, *, treatment: bool = True) -> Iterator[Floats]:
+        """Stage by stage, one over the probability of each patient's treatments so far and of
+        staying so far; 0 for those who have left. One array is updated in place."""
+        inverse = np.ones(weights.shape)
+        for decision, arm, stay in zip(self.decisions, self.treatment, self.censoring, strict=True):
+            if treatment:
+                arm.divide(inverse, weights)
+            if stay:
+                stay.divide(inverse, weights)
+                inverse *= decision.stays
+            yield inverse
+
+    def notices(self) -> list[str]:
+        models = [model for model in (*self.treatment, *self.censoring) if model]
+        return [notice for model in models for notice in model.notices()]
+
+
+def _treatment_model(
+    decision: Decision, table: Table, weights: Floats
+) -> _ClassModel | _KnownModel:
+    plan = decision.plan
+    if decision.known is not None:
+        return _KnownModel(decision, decision.known)
+    assert isinstance(plan.propensity, Formula)
+    classes = decision.received == np.arange(len(decision.arms))[:, None]
+    title = f"{plan.title}: the treatment model"
+    with located(f"{plan.title}, propensity"):
+        return _ClassModel(
+            title, plan.propensity, table, decision.decides, classes, decision.offered, weights
+        )
+
+
+def _censoring_model(decision: Decision, table: Table, weights: Floats) -> _ClassModel | None:
+    plan = decision.plan
+    if plan.censoring is None or not (decision.present & ~decision.stays).any():
+        return None
+    classes = np.array([~decision.stays, decision.stays])
+    title = f"{plan.title}: the censoring model"
+    with located(f"{plan.title}, censoring"):
+        return _ClassModel(title, plan.censoring, table, decision.present, classes, None, weights)

@@ -1,0 +1,181 @@
+"""Read each stage's text, and settle which columns are known at which decision."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from bayesdtr.regimes.language import syntax
+from bayesdtr.regimes.language.formulas import Formula
+from bayesdtr.regimes.layout import Layout
+from bayesdtr.regimes.rules import FunctionRule, Rule, TextRule
+from bayesdtr.regimes.stage import Known, Stage
+from bayesdtr.regimes.table import Table
+from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.search.space import Space
+
+
+def stage_title(index: int, treatment: str) -> str:
+    return f"Stage {index + 1} ({treatment})"
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Prefix input errors with where they arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error.__cause__
+
+
+def read_column_or_expression(text: str, table: Table, layout: Layout, index: int) -> ast.expr:
+    """Text that is just a column's name needs no backticks, however odd the name."""
+    if (column := layout.column(text, index)) in table:
+        return ast.Name(column)
+    return syntax.read(text, layout, index)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A stage with its text parsed and its names as the wide table has them."""
+
+    title: str
+    treatment: str
+    rule: Rule
+    propensity: Formula | dict[Any, ast.expr]
+    declared: tuple[str, ...] | None
+    outcome_model: Formula | None
+    eligible: ast.expr | None
+    offered: dict[Any, ast.expr]
+    censoring: Formula | None
+
+    def inputs(self) -> dict[str, Sequence[str]]:
+        """The columns that each setting reads."""
+        parts = {
+            "covariates": [ast.Name(name) for name in self.declared or ()],
+            "rule": [ast.Name(name) for name in self.rule.inputs],
+            "eligible": [self.eligible] if self.eligible else [],
+            "offered": list(self.offered.values()),
+            "propensity": self.propensity,
+            "outcome_model": self.outcome_model or [],
+            "censoring": self.censoring or [],
+        }
+        return {setting: _names_in(part) for setting, part in parts.items()}
+
+
+def _names_in(part: Any) -> Sequence[str]:
+    if isinstance(part, Formula):
+        return part.names
+    trees = part.values() if isinstance(part, dict) else part
+    return [name for tree in trees for name in syntax.names(tree)]
+
+
+def read_plans(
+    stages: Sequence[Stage], table: Table, layout: Layout, space: Space, outcome: str
+) -> list[Plan]:
+    treatments = [layout.column(stage.treatment, index) for index, stage in enumerate(stages)]
+    if len({*treatments, outcome}) <= len(treatments):
+        raise InputError(
+            f"The treatments {treatments} and the outcome {outcome!r} must be different columns. "
+            "For a table with a row per patient and stage, give id= and time=."
+        )
+    plans = []
+    for index, stage in enumerate(stages):
+        future = _future_columns(stages, index, layout, outcome)
+        plan = _Reader(table, layout, space, index).read(stage, future)
+        _check_names(plan, table, space, future)
+        plans.append(plan)
+    return plans
+
+
+def _future_columns(
+    stages: Sequence[Stage], index: int, layout: Layout, outcome: str
+) -> dict[str, str]:
+    """What each column is that cannot be known before decision `index`."""
+    future: dict[str, str] = {}
+    for later in reversed(range(len(stages))):
+        declared = [layout.column(name, later) for name in stages[later].covariates or ()]
+        if later > index:
+            by_time = [layout.column(name, later) for name in layout.varying]
+            future |= dict.fromkeys(declared + by_time, f"a covariate of stage {later + 1}")
+        else:
+            future = {name: what for name, what in future.items() if name not in declared}
+    for later, stage in enumerate(stages):
+        treatment = layout.column(stage.treatment, later)
+        future.pop(treatment, None)
+        if later >= index:
+            future[treatment] = f"the treatment of stage {later + 1}"
+    return future | {outcome: "the outcome"}
+
+
+def _check_names(plan: Plan, table: Table, space: Space, future: dict[str, str]) -> None:
+    with located(plan.title):
+        table.require(plan.treatment)
+    for setting, names in plan.inputs().items():
+        for name in names:
+            if name == plan.treatment and setting in ("outcome_model", "censoring"):
+                continue
+            if name in future:
+                problem = f"is {future[name]}, which is not known before this decision. Remove it."
+            elif name in space.names:
+                problem = "is a parameter, and only a rule can depend on one."
+            elif name not in table and setting == "rule":
+                hint = suggest(name, [*space.names, *table.frame.columns])
+                problem = f"is not a column or a parameter. {hint} If it is a label, quote it."
+            elif name not in table:
+                problem = f"is not a column. {suggest(name, table.frame.columns)}"
+            else:
+                continue
+            raise InputError(f"{plan.title}, {setting}: {name!r} {problem}")
+
+
+@dataclass(frozen=True)
+class _Reader:
+    table: Table
+    layout: Layout
+    space: Space
+    index: int
+
+    def read(self, stage: Stage, future: dict[str, str]) -> Plan:
+        title = stage_title(self.index, stage.treatment)
+
+        def setting(name: str, reader: Any) -> Any:
+            with located(f"{title}, {name}"):
+                return None if (given := getattr(stage, name)) is None else reader(given)
+
+        return Plan(
+            title=title,
+            treatment=self._column(stage.treatment),
+            rule=setting("rule", lambda rule: self._rule(rule, future)),
+            propensity=setting("propensity", self._propensity),
+            declared=setting("covariates", lambda names: tuple(map(self._column, names))),
+            outcome_model=setting("outcome_model", self._formula),
+            eligible=setting("eligible", self._expression),
+            offered=setting("offered", self._by_arm) or {},
+            censoring=setting("censoring", self._formula),
+        )
+
+    def _column(self, name: str) -> str:
+        return self.layout.column(name, self.index)
+
+    def _expression(self, given: Any) -> ast.expr:
+        return read_column_or_expression(str(given), self.table, self.layout, self.index)
+
+    def _by_arm(self, given: Any) -> dict[Any, ast.expr]:
+        return {arm: self._expression(entry) for arm, entry in given.items()}
+
+    def _formula(self, text: str) -> Formula:
+        return Formula(text, self.layout, self.index)
+
+    def _propensity(self, given: str | Known) -> Formula | dict[Any, ast.expr]:
+        return self._formula(given) if isinstance(given, str) else self._by_arm(given.probabilities)
+
+    def _rule(self, rule: Any, future: dict[str, str]) -> Rule:
+        if isinstance(rule, str):
+            return TextRule(syntax.read(rule, self.layout, self.index), self.space)
+        visible = {name: self._column(name) for name in self.layout.varying}
+        current = set(visible.values())
+        visible |= {x: x for x in self.table.frame if isinstance(x, str) and x not in current}
+        known = {name: column for name, column in visible.items() if column not in future}
+        return FunctionRule(rule, self.space, known)

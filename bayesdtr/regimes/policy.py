@@ -1,0 +1,181 @@
+"""A study's rules without its patients: what a saved result needs to advise on new ones."""
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesdtr.regimes.follow_up import holds, refuse_open
+from bayesdtr.regimes.language import syntax
+from bayesdtr.regimes.layout import Layout
+from bayesdtr.regimes.plans import located, read_column_or_expression, stage_title
+from bayesdtr.regimes.rules import (
+    NO_DECISION,
+    Codes,
+    FunctionRule,
+    Rule,
+    TextRule,
+    encode,
+    rule_in_words,
+)
+from bayesdtr.regimes.table import Table, check_frame
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.search.space import Space
+
+type Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class PolicyStage:
+    treatment: str
+    arms: tuple[Any, ...]
+    rule: str | None  # None for a function
+    eligible: str | None
+    visible: dict[str, str]  # the columns that a function reads
+
+
+@dataclass(frozen=True)
+class NextTreatment:
+    """Each patient's next decision.
+
+    `stage` counts from 0, and `codes`, shaped (regime, patient), are positions in that stage's
+    `arms`. Both are `NO_DECISION` (-1) for a patient who has no decision left.
+    """
+
+    patients: pd.Index
+    stage: Integers
+    codes: Codes
+    treatments: tuple[str, ...]
+    arms: tuple[tuple[Any, ...], ...]
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The arms' own labels, shaped (regime, patient); None where no decision is left."""
+        labels = np.full(self.codes.shape, None, dtype=object)
+        for index, arms in enumerate(self.arms):
+            here = self.stage == index
+            labels[:, here] = np.array(arms, dtype=object)[self.codes[:, here]]
+        return labels
+
+
+@dataclass(frozen=True)
+class Policy:
+    space: Space
+    layout: Layout
+    stages: tuple[PolicyStage, ...]
+    # For each column that the rules read: its labels if it is text, None if it is numeric.
+    levels: dict[str, list[Any] | None]
+    functions: tuple[Function | None, ...]
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data, fit for JSON. Rules that are functions are left out."""
+        return {
+            "space": self.space.describe(),
+            "layout": asdict(self.layout),
+            "stages": [asdict(stage) for stage in self.stages],
+            "levels": dict(self.levels),
+        }
+
+    @classmethod
+    def from_description(
+        cls,
+        description: Mapping[str, Any],
+        rules: Function | Sequence[Function | None] | Mapping[str, Function] | None = None,
+    ) -> "Policy":
+        """Rebuild a policy. `rules` restores functions: one for all stages, a list with an entry
+        for each stage, or a dict by treatment column."""
+        stages = tuple(
+            replace(PolicyStage(**fields), arms=tuple(fields["arms"]))
+            for fields in description["stages"]
+        )
+        given = description["layout"]
+        layout = Layout(given["id"], given["time"], tuple(given["times"]), tuple(given["varying"]))
+        if isinstance(rules, Mapping):
+            rules = [rules.get(stage.treatment) for stage in stages]
+        functions = tuple(rules) if isinstance(rules, Sequence) else (rules,) * len(stages)
+        if len(functions) != len(stages) or not all(f is None or callable(f) for f in functions):
+            raise InputError(f"rules needs a function or None for each of {len(stages)} stages.")
+        space = Space.from_description(description["space"])
+        return cls(space, layout, stages, dict(description["levels"]), functions)
+
+    def in_words(self, regime: Mapping[str, Any]) -> list[str]:
+        """Each stage's rule, with the regime's values filled in."""
+        regime = self.space.as_dict(self.space.points(regime, within_bounds=False)[0])
+        lines = []
+        for index, stage in enumerate(self.stages):
+            who = f"if {stage.eligible}, " if stage.eligible else ""
+            what = (
+                rule_in_words(stage.rule, regime)
+                if stage.rule
+                else f"what the rule's function returns at {regime}"
+            )
+            lines.append(f"{stage_title(index, stage.treatment)}: {who}give {what}")
+        return lines
+
+    def next_treatment(self, patients: pd.DataFrame, regimes: Floats) -> NextTreatment:
+        """The first stage at which each patient is eligible and has no treatment recorded, and the
+        arm that each regime gives there."""
+        table = self._read(patients)
+        next_stage = np.full(len(table), NO_DECISION)
+        codes = np.full((len(regimes), len(table)), NO_DECISION, dtype=np.int8)
+        for index, stage in enumerate(self.stages):
+            with located(stage_title(index, stage.treatment)):
+                due = self._due(index, table, next_stage)
+                if due.any():
+                    assign = self._rule(index).bind(table, due, stage.arms, new=True)
+                    codes[:, due], next_stage[due] = assign(regimes), index
+        treatments = tuple(stage.treatment for stage in self.stages)
+        arms = tuple(stage.arms for stage in self.stages)
+        return NextTreatment(table.frame.index, next_stage, codes, treatments, arms)
+
+    def _read(self, patients: pd.DataFrame) -> Table:
+        check_frame(patients, "patients")
+        wide = self.layout.widen(patients)
+        treatments = [self.layout.column(s.treatment, k) for k, s in enumerate(self.stages)]
+        absent = [name for name in dict.fromkeys([*self.levels, *treatments]) if name not in wide]
+        table = Table(wide.reindex(columns=[*wide.columns, *absent]))
+        for name, levels in self.levels.items():
+            if levels is None:
+                table.numbers(name)
+            elif unknown := [label for label in table.levels(name) if label not in levels]:
+                raise InputError(
+                    f"Column {name!r} holds {unknown[0]!r}, which no patient of the study had. "
+                    f"{suggest(unknown[0], levels)}"
+                )
+        return table
+
+    def _due(self, index: int, table: Table, next_stage: Integers) -> Booleans:
+        stage = self.stages[index]
+        column = self.layout.column(stage.treatment, index)
+        condition = self._condition(index, table)
+        eligible = holds(condition, table, new=True)
+        treated = ~table.empty(column) & (eligible != 0)
+        if (odd := treated & (eligible == 1) & (encode(table[column], stage.arms) < 0)).any():
+            raise InputError(
+                f"{table.name_rows(odd)} received something other than {list(stage.arms)}. "
+                "Leave the cell empty for a decision that is still to be made."
+            )
+        if (skipped := treated & (next_stage != NO_DECISION)).any():
+            raise InputError(
+                f"{table.name_rows(skipped)} received this treatment, but an earlier one is "
+                "missing. Fill it in."
+            )
+        waiting = ~treated & (next_stage == NO_DECISION)
+        refuse_open(condition, eligible, table, waiting)
+        return waiting & (eligible == 1)
+
+    def _condition(self, index: int, table: Table) -> ast.expr | None:
+        text = self.stages[index].eligible
+        return None if text is None else read_column_or_expression(text, table, self.layout, index)
+
+    def _rule(self, index: int) -> Rule:
+        stage, function = self.stages[index], self.functions[index]
+        if stage.rule is not None:
+            return TextRule(syntax.read(stage.rule, self.layout, index), self.space)
+        if function is None:
+            raise InputError("The rule is a function, which is never saved. Pass it as rules=.")
+        return FunctionRule(function, self.space, stage.visible)

@@ -1,0 +1,235 @@
+"""Decision rules, bound to patients: regimes in, arms out.
+
+An arm is coded by its position among its stage's arms. Negative codes mark the other cases.
+"""
+
+import ast
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayesdtr.regimes.language import syntax
+from bayesdtr.regimes.language.expressions import Compiler, Quantity, combine
+from bayesdtr.regimes.table import Table, plain
+from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.search.space import Space
+
+type Codes = NDArray[np.int8]
+type Assign = Callable[[Floats], Codes]
+
+NO_DECISION = -1
+_EMPTY = -2
+_NOT_AN_ARM = -3
+
+
+def encode(labels: Any, arms: tuple[Any, ...]) -> Codes:
+    labels = np.asarray(labels)
+    codes = np.where(pd.isna(labels), np.int8(_EMPTY), np.int8(_NOT_AN_ARM))
+    for code, arm in enumerate(arms):
+        if labels.dtype == object or not isinstance(arm, str):
+            codes[labels == arm] = code
+    return codes
+
+
+def _refuse_gaps(codes: Codes, table: Table, rows: Booleans, inputs: list[str], arms: Any) -> None:
+    if codes.min(initial=0) >= 0:
+        return
+    worst, patients = codes.min(), rows.copy()
+    patients[rows] = (codes == worst).any(axis=0)
+    who = table.name_rows(patients)
+    if worst == _NOT_AN_ARM:
+        raise InputError(f"The rule gives {who} something other than the arms {list(arms)}.")
+    if empty := [name for name in inputs if (table.empty(name) & patients).any()]:
+        raise InputError(f"The rule needs {empty}, missing for {who}. Fill in those cells.")
+    raise InputError(f"The rule is undefined for {who}. Check its logarithms, roots and ratios.")
+
+
+class TextRule:
+    def __init__(self, tree: ast.expr, space: Space) -> None:
+        self.tree, self.space = tree, space
+        self.inputs = [name for name in syntax.names(tree) if name not in space.names]
+        self.parameters = [name for name in syntax.names(tree) if name in space.names]
+
+    def bind(self, table: Table, rows: Booleans, arms: tuple[Any, ...], *, new: bool) -> Assign:
+        """The function that gives codes shaped (regime, patient in `rows`)."""
+        compiler = Compiler(table, rows, self.space, check_labels=not new)
+        compute, certain = _arm_codes(self.tree, compiler, arms)
+        size = int(rows.sum())
+
+        def assign(regimes: Floats) -> Codes:
+            codes = compute.at(regimes)
+            if codes.shape != (len(regimes), size):
+                codes = np.broadcast_to(codes, (len(regimes), size))
+            if not certain:
+                _refuse_gaps(codes, table, rows, self.inputs, arms)
+            return codes
+
+        return assign
+
+
+def _arm_codes(node: ast.expr, compiler: Compiler, arms: tuple[Any, ...]) -> tuple[Quantity, bool]:
+    """The rule's codes, and whether they are arms for certain, under every regime."""
+    if isinstance(node, ast.IfExp):
+        test = compiler.condition(node.test)
+        body, body_certain = _arm_codes(node.body, compiler, arms)
+        orelse, orelse_certain = _arm_codes(node.orelse, compiler, arms)
+        codes = combine(_select_or_empty if test.gaps else _select, [test, body, orelse], "number")
+        return codes, body_certain and orelse_certain and not test.gaps
+    part = compiler.quantity(node)
+    if part.kind == "condition":
+        if not set(arms) <= {0, 1}:
+            raise InputError(
+                f"A bare condition gives 0 or 1, but the arms are {list(arms)}. "
+                f'Name them, as in "{arms[-1]!r} if condition else {arms[0]!r}".'
+            )
+        if len(arms) == 2 and not part.gaps:
+            return combine(lambda holds: holds.view(np.int8), [part], "number"), True
+    for label in _possible_labels(node, compiler.space):
+        if label not in arms:
+            raise InputError(f"The rule names {label!r}, which is no arm. {suggest(label, arms)}")
+    codes = combine(lambda labels: encode(labels, arms), [part], "number")
+    return codes, not codes.varies and bool((codes.at(None) >= 0).all())
+
+
+def _possible_labels(node: ast.expr, space: Space | None) -> tuple[Any, ...]:
+    if isinstance(node, ast.Constant):
+        return (node.value,)
+    if isinstance(node, ast.Name) and space and node.id in space.names:
+        return getattr(space.parameters[node.id], "options", ())
+    return ()
+
+
+def _select(holds: Booleans, body: Codes, orelse: Codes) -> Codes:
+    # Many times faster than np.where, which branches for each patient.
+    return holds.view(np.int8) * (body - orelse) + orelse
+
+
+def _select_or_empty(holds: Floats, body: Codes, orelse: Codes) -> Codes:
+    return np.where(np.isnan(holds), np.int8(_EMPTY), _select(holds == 1, body, orelse))
+
+
+class FunctionRule:
+    """A user's function, which sees only `visible` columns (its name for each: the table's).
+
+    An argument named after a parameter or a column receives it. The first other argument receives
+    the patients' history as a DataFrame, and the second the whole regime as a dict.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], space: Space, visible: Mapping[str, str]
+    ) -> None:
+        self.function, self.space, self.visible = function, space, dict(visible)
+        self.inputs = list(dict.fromkeys(self.visible.values()))
+        self.parameters = list(space.names)
+        try:
+            self._arguments = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):
+            raise InputError(f"Cannot read the arguments of {function!r}. Wrap it.") from None
+
+    def narrowed(self, table: Table, rows: Booleans, regimes: Floats) -> "FunctionRule":
+        """The same rule, shown only the columns without which it fails or answers differently."""
+        history = self._history(table, rows).head(500)
+        settings = [self.space.as_dict(regime) for regime in regimes]
+        answers = [self._call(history, regime) for regime in settings]
+
+        def works_on(columns: pd.DataFrame) -> bool:
+            try:
+                again = [self._call(columns, regime) for regime in settings]
+            except InputError:
+                return False
+            return pd.DataFrame(again).equals(pd.DataFrame(answers))
+
+        for name in self.visible:
+            if works_on(fewer := history.drop(columns=name)):
+                history = fewer
+        return FunctionRule(self.function, self.space, {x: self.visible[x] for x in history})
+
+    def bind(self, table: Table, rows: Booleans, arms: tuple[Any, ...], *, new: bool) -> Assign:
+        for name in self.inputs if new else ():
+            table.refuse_empty(name, rows, "The rule is a function that reads it; fill it in.")
+        history = self._history(table, rows)
+
+        def assign(regimes: Floats) -> Codes:
+            codes = np.empty((len(regimes), len(history)), dtype=np.int8)
+            for row, regime in zip(codes, regimes, strict=True):
+                row[:] = encode(self._call(history, self.space.as_dict(regime)), arms)
+            _refuse_gaps(codes, table, rows, self.inputs, arms)
+            return codes
+
+        return assign
+
+    def _history(self, table: Table, rows: Booleans) -> pd.DataFrame:
+        columns = table.frame.loc[rows, list(self.visible.values())]
+        return columns.set_axis(list(self.visible), axis=1)
+
+    def _call(self, history: pd.DataFrame, regime: dict[str, Any]) -> np.ndarray:
+        positional, named = self._fill_arguments(history, regime)
+        try:
+            labels = np.asarray(self.function(*positional, **named))
+        except Exception as error:
+            raise InputError(
+                f"The rule raised {type(error).__name__}: {error}. It receives whole columns, "
+                "and only those known before its decision: not the outcome, this or a later "
+                "treatment, or a later stage's covariates."
+            ) from error
+        if labels.shape not in ((), (len(history),)):
+            raise InputError(
+                f"The rule must return one arm for each of {len(history):,} patients; "
+                f"got shape {labels.shape}."
+            )
+        labels = labels.astype(object) if labels.dtype.kind in "UT" else labels
+        return np.broadcast_to(labels, len(history))
+
+    def _fill_arguments(
+        self, history: pd.DataFrame, regime: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        spare = [history.copy(deep=False), dict(regime)]
+        positional, named = [], {}
+        for argument in self._arguments:
+            name = argument.name
+            if argument.kind is argument.VAR_KEYWORD:
+                taken = {each.name for each in self._arguments}
+                named |= {key: value for key, value in regime.items() if key not in taken}
+                continue
+            if name in regime:
+                value = regime[name]
+            elif name in history:
+                value = history[name].to_numpy()
+            elif argument.default is not argument.empty:
+                value = argument.default
+            elif spare:
+                value = spare.pop(0)
+            else:
+                raise InputError(
+                    f"The rule's argument {name!r} is neither a parameter nor a column known "
+                    f"before its decision. {suggest(name, [*regime, *history])}"
+                )
+            if argument.kind is argument.KEYWORD_ONLY:
+                named[name] = value
+            else:
+                positional.append(value)
+        return positional, named
+
+
+type Rule = TextRule | FunctionRule
+
+
+def rule_in_words(text: str, regime: Mapping[str, Any]) -> str:
+    values = {name: plain(value) for name, value in regime.items()}
+    node, clauses = syntax.parse(text), []
+    while isinstance(node, ast.IfExp):
+        clauses.append(f"{_arm_in_words(node.body, values)} if {syntax.unparse(node.test, values)}")
+        node = node.orelse
+    if isinstance(node, ast.Compare | ast.BoolOp):
+        return ", otherwise ".join([*clauses, f"1 if {syntax.unparse(node, values)}", "0"])
+    return ", otherwise ".join([*clauses, _arm_in_words(node, values)])
+
+
+def _arm_in_words(node: ast.expr, values: Mapping[str, Any]) -> str:
+    text = syntax.unparse(node, values)
+    return text if isinstance(node, ast.Constant | ast.Name) else f"({text})"

@@ -1,0 +1,98 @@
+"""How a user describes one decision."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from bayesdtr.regimes.table import plain
+from bayesdtr.runtime.errors import InputError, is_number
+
+type RuleLike = str | Callable[..., Any]
+
+
+def _by_arm(given: object, setting: str, example: str) -> dict[Any, Any]:
+    if not isinstance(given, Mapping) or not given:
+        raise InputError(f"{setting} takes a dict by arm, such as {example}; got {given!r}.")
+    for arm in map(plain, given):
+        if not (isinstance(arm, str | bool) or is_number(arm)):
+            raise InputError(f"An arm's label must be text or a number; got {arm!r}.")
+    return {plain(arm): entry for arm, entry in given.items()}
+
+
+@dataclass(frozen=True)
+class Known:
+    """Randomization probabilities by arm: each a number, a column or an expression of columns.
+
+    >>> Known({"drug": 2 / 3, "placebo": 1 / 3}).probabilities["placebo"]
+    0.3333333333333333
+    """
+
+    probabilities: Mapping[Any, float | str]
+
+    def __post_init__(self) -> None:
+        given = _by_arm(self.probabilities, "Known", "{0: 0.5, 1: 0.5}")
+        for arm, chance in given.items():
+            if not (isinstance(chance, str) or (is_number(chance) and 0 <= chance <= 1)):
+                raise InputError(
+                    f"The probability of arm {arm!r} must be a number from 0 to 1 or a column's "
+                    f"name; got {chance!r}."
+                )
+        object.__setattr__(self, "probabilities", given)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One treatment decision.
+
+    Parameters
+    ----------
+    treatment
+        The column with the arm that each patient received.
+    rule
+        Text that gives an arm's label from columns and parameters, such as
+        ``"'drug' if age > cutoff else 'placebo'"``, or a function that does so.
+    propensity
+        A formula for the (multinomial) logistic treatment model, or `Known` probabilities.
+    covariates
+        What is newly known before this decision, beyond the columns that the stage names.
+    outcome_model
+        A formula in the history and this treatment; by default, penalized splines.
+    eligible
+        A condition. Patients who do not meet it have no decision here.
+    offered
+        For arms that are open to some patients only, the condition that those patients meet.
+    censoring
+        A formula for the logistic model of staying in the study after this stage.
+    """
+
+    treatment: str
+    _: KW_ONLY
+    rule: RuleLike
+    propensity: str | Known | None = None
+    covariates: Sequence[str] | None = None
+    outcome_model: str | None = None
+    eligible: str | None = None
+    offered: Mapping[Any, str] | None = None
+    censoring: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.treatment, str):
+            raise InputError(f"A stage's treatment is a column's name; got {self.treatment!r}.")
+        if not (isinstance(self.rule, str) or callable(self.rule)):
+            raise InputError(f"rule must be text, such as 'x > cutoff'; got {self.rule!r}.")
+        if not isinstance(self.propensity, str | Known):
+            raise InputError(
+                f"The stage for {self.treatment!r} needs propensity=: a formula of the confounders "
+                f"('1' for none) or bd.Known({{arm: probability}}); got {self.propensity!r}."
+            )
+        for setting in ("outcome_model", "eligible", "censoring"):
+            if not isinstance(given := getattr(self, setting), str | None):
+                raise InputError(f"{setting} must be text; got {given!r}.")
+        if self.covariates is not None:
+            names = [self.covariates] if isinstance(self.covariates, str) else self.covariates
+            if not isinstance(names, Iterable) or not all(isinstance(x, str) for x in names):
+                raise InputError(f"covariates must be a list of column names; got {names!r}.")
+            object.__setattr__(self, "covariates", tuple(names))
+        if self.offered is not None:
+            offered = _by_arm(self.offered, "offered", "{'switch': 'response == 0'}")
+            object.__setattr__(self, "offered", offered)

@@ -1,0 +1,232 @@
+"""A study: patients, their decisions and outcome, and a family of regimes."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesdtr.regimes.decisions import Decision, read_decisions
+from bayesdtr.regimes.diagnostics import diagnose
+from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
+from bayesdtr.regimes.labels import Regimes, read_regimes, regime_coordinates
+from bayesdtr.regimes.language import syntax
+from bayesdtr.regimes.layout import Layout
+from bayesdtr.regimes.nuisance.probabilities import ProbabilityModels
+from bayesdtr.regimes.plans import located, read_plans
+from bayesdtr.regimes.policy import Policy, PolicyStage
+from bayesdtr.regimes.rules import Codes
+from bayesdtr.regimes.stage import Stage
+from bayesdtr.regimes.support import Support, SupportLimits
+from bayesdtr.regimes.table import Table, check_frame
+from bayesdtr.regimes.weights import observed_weights
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.errors import BayesDTRWarning, InputError, require_option
+from bayesdtr.search.parameters import ParameterLike
+from bayesdtr.search.space import Space
+
+RESERVED_NAMES = (
+    *("value", "apparent_value", "gain", "comparator", "chain", "draw", "step", "replicate"),
+    *("regime", "point", "summary", "plot_axis"),
+)
+
+
+class Study:
+    """Patients' data and the family of regimes to compare on them.
+
+    Parameters
+    ----------
+    data
+        One row per patient or, with `id` and `time`, one per patient and stage.
+    outcome
+        A numeric column. One that holds only 0 and 1 is treated as binary.
+    stages
+        The decisions, in order.
+    parameters
+        What the rules leave open: ``(low, high)``, `Real`, `Integer` or `Choice`, by name.
+    direction
+        Whether to "maximize" or "minimize" the mean outcome.
+    id, time
+        The columns that identify a long table's patient and stage.
+    cluster
+        A column of groups, such as clinics, that the bootstrap weights as one.
+    weights
+        A column of positive sampling weights.
+    """
+
+    def __init__(
+        self,
+        data: pd.DataFrame,
+        outcome: str,
+        stages: Sequence[Stage] | Stage,
+        parameters: Mapping[str, ParameterLike] | None = None,
+        *,
+        direction: str = "maximize",
+        id: str | None = None,
+        time: str | None = None,
+        cluster: str | None = None,
+        weights: str | None = None,
+    ) -> None:
+        check_frame(data, "data")
+        require_option("direction", direction, ("maximize", "minimize"))
+        roles = {"id": id, "time": time, "cluster": cluster, "weights": weights}
+        for role, name in {"outcome": outcome, **roles}.items():
+            if name is not None or role == "outcome":
+                with located(role):
+                    Table(data).require(name)
+        self.stages = _read_stages(stages)
+        self.direction, self.outcome_name = direction, outcome
+        self.space = Space({} if parameters is None else parameters)
+        _check_parameter_names(self.space, data)
+
+        per_patient = [name for name in (outcome, cluster, weights) if name is not None]
+        layout = Layout.of(data, id, time, [stage.treatment for stage in self.stages], per_patient)
+        self.table = Table(layout.widen(data))
+        self.n_patients = len(self.table)
+        self.outcome = _read_outcome(self.table, outcome)
+        self.binary = bool(np.isin(self.outcome, (0, 1)).all())
+        self.sampling_weights = _read_weights(self.table, weights)
+        self.clusters = _read_clusters(self.table, cluster)
+        self.n_clusters = self.n_patients if self.clusters is None else int(self.clusters.max()) + 1
+
+        plans = read_plans(self.stages, self.table, layout, self.space, outcome)
+        self.decisions = read_decisions(plans, self.table, self.space, outcome)
+        self.probabilities = ProbabilityModels(self.decisions, self.table, self.sampling_weights)
+        self.policy = _policy(self, layout)
+        _warn_of_unused_parameters(self.space, self.decisions)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Study: {self.direction} {self.outcome_name!r} in {self.n_patients:,} patients; "
+            f"treatments {[stage.treatment for stage in self.stages]}; "
+            f"parameters {list(self.space.names)}>"
+        )
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """One row per patient, in the order that weights follow."""
+        return self.table.frame.copy(deep=False)
+
+    @cached_property
+    def support(self) -> Support:
+        """Which regimes the data support, under the default limits."""
+        return Support(self)
+
+    def assign(self, regimes: Floats) -> list[Codes]:
+        """For each stage, the position of the arm that each regime gives each patient."""
+        return [decision.assign(regimes) for decision in self.decisions]
+
+    def assign_static(self, sequences: Integers) -> list[Codes]:
+        """Like `assign`, for rows that hold one arm's position for each stage."""
+        return [d.give(codes) for d, codes in zip(self.decisions, sequences.T, strict=True)]
+
+    def followers(self, regime: Regimes = None) -> Booleans:
+        """Which patients followed one regime at every decision and have an outcome."""
+        points, _ = read_regimes(self.space, regime)
+        if len(points) != 1:
+            raise InputError(f"followers takes one regime; got {len(points)}.")
+        agree = [decision.assign(points)[0] == decision.received for decision in self.decisions]
+        return np.all(agree, axis=0) & self.decisions[-1].stays
+
+    def estimate(self, regimes: Regimes = None, estimator: EstimatorLike = "dr") -> xr.DataArray:
+        """The mean outcome had everyone followed each regime; NaN for one that nobody follows.
+
+        A dict of single values gives a scalar. Arrays, a list of dicts or a DataFrame give the
+        dimension `regime`. A regime that the data barely support brings a warning.
+        """
+        points, single = read_regimes(self.space, regimes)
+        chosen = as_estimator(estimator)
+        prepared = chosen.prepare(self)
+        values = xr.DataArray(
+            prepared.surface(observed_weights(self)).values(points)[0],
+            dims="regime",
+            coords=regime_coordinates(self.space, points),
+            name="value",
+            attrs={"estimator": chosen.name, "notices": prepared.notices()},
+        )
+        self.support.warn(points)
+        return values.isel(regime=0) if single else values
+
+    def diagnose(
+        self,
+        regimes: Regimes = None,
+        *,
+        limits: SupportLimits | None = None,
+        max_weight: float | None = None,
+    ) -> xr.Dataset:
+        """Followers, weights, shares of each arm, balance and support, for each regime."""
+        points, single = read_regimes(self.space, regimes)
+        support = self.support if limits is None else Support(self, limits)
+        diagnostics = diagnose(support, points, max_weight=max_weight)
+        return diagnostics.isel(regime=0) if single else diagnostics
+
+
+def _read_stages(stages: Sequence[Stage] | Stage) -> tuple[Stage, ...]:
+    listed = (stages,) if isinstance(stages, Stage) else stages
+    if not (isinstance(listed, Sequence) and listed and all(isinstance(s, Stage) for s in listed)):
+        raise InputError(f"stages must be a list of one or more bd.Stage; got {stages!r}.")
+    return tuple(listed)
+
+
+def _check_parameter_names(space: Space, data: pd.DataFrame) -> None:
+    for name in space.names:
+        if name in data.columns or name in RESERVED_NAMES:
+            owner = "a column" if name in data.columns else "a variable of the results"
+            raise InputError(f"Parameter {name!r} has the name of {owner}. Rename the parameter.")
+
+
+def _warn_of_unused_parameters(space: Space, decisions: Sequence[Decision]) -> None:
+    used = {name for decision in decisions for name in decision.plan.rule.parameters}
+    if unused := [name for name in space.names if name not in used]:
+        message = f"No rule uses the parameters {unused}, so they cannot change the value."
+        warnings.warn(message, BayesDTRWarning, stacklevel=3)
+
+
+def _read_outcome(table: Table, name: str) -> Floats:
+    """The outcomes, with 0 for the missing ones, which always carry no weight."""
+    with located("outcome"):
+        outcome = table.numbers(name)
+    recorded = outcome[~np.isnan(outcome)]
+    if not len(recorded) or np.ptp(recorded) == 0:
+        found = f"is constant ({recorded[0]:g})" if len(recorded) else "is missing for everyone"
+        raise InputError(f"The outcome {name!r} {found}, so no regime is better than another.")
+    return np.nan_to_num(outcome)
+
+
+def _read_weights(table: Table, name: str | None) -> Floats:
+    if name is None:
+        return np.ones(len(table))
+    weights = table.numbers(name)
+    if (bad := ~(weights > 0)).any():
+        raise InputError(
+            f"The sampling weight {name!r} is missing, zero or negative for "
+            f"{table.name_rows(bad)}. Correct it, or remove those patients."
+        )
+    return weights / weights.mean()
+
+
+def _read_clusters(table: Table, name: str | None) -> Integers | None:
+    if name is None:
+        return None
+    codes, labels = pd.factorize(table.frame[name], sort=True)
+    if (codes < 0).any():
+        raise InputError(f"The cluster {name!r} is missing for {table.name_rows(codes < 0)}.")
+    if len(labels) < 2:
+        raise InputError(f"Column {name!r} has one cluster; the bootstrap needs several.")
+    return codes
+
+
+def _policy(study: Study, layout: Layout) -> Policy:
+    stages, inputs = [], []
+    for stage, decision in zip(study.stages, study.decisions, strict=True):
+        plan = decision.plan
+        text = stage.rule if isinstance(stage.rule, str) else None
+        visible = getattr(plan.rule, "visible", {})
+        stages.append(PolicyStage(stage.treatment, decision.arms, text, stage.eligible, visible))
+        inputs += [*plan.rule.inputs, *(syntax.names(plan.eligible) if plan.eligible else ())]
+    table = study.table
+    levels = {name: list(table.levels(name)) if table.is_text(name) else None for name in inputs}
+    functions = tuple(stage.rule if callable(stage.rule) else None for stage in study.stages)
+    return Policy(study.space, layout, tuple(stages), levels, functions)

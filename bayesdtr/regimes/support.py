@@ -1,0 +1,191 @@
+"""Whether the observed data can tell what a regime is worth."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesdtr.regimes.chunks import chunks
+from bayesdtr.regimes.estimators.weighting import following
+from bayesdtr.regimes.labels import regime_name
+from bayesdtr.regimes.overlap import never_given
+from bayesdtr.regimes.rules import Codes
+from bayesdtr.regimes.weights import observed_weights
+from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.errors import BayesDTRWarning, InputError, is_number
+
+if TYPE_CHECKING:
+    from bayesdtr.regimes.study import Study
+
+MAX_STATIC_SEQUENCES = 64
+
+_STANDARD_ERRORS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class SupportLimits:
+    """What a regime needs from the observed data before a search may recommend it.
+
+    Parameters
+    ----------
+    min_followers
+        Patients who follow it throughout and have an outcome.
+    min_effective_size
+        Their effective sample size, (sum of weights)² / sum of squared weights.
+    rare_probability, max_unsupported_share
+        At no stage may it give more than this share of patients an arm that such patients never
+        get, which includes an arm whose probability for them is below `rare_probability`.
+    min_mean_weight
+        Its mean unnormalized weight, 1 in expectation, may not fall below this by more than chance.
+    """
+
+    min_followers: int = 10
+    min_effective_size: float = 3.0
+    rare_probability: float = 0.01
+    max_unsupported_share: float = 0.025
+    min_mean_weight: float = 0.5
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = getattr(self, item.name)
+            high = math.inf if item.name in ("min_followers", "min_effective_size") else 1
+            if not (is_number(value) and 0 <= value <= high):
+                raise InputError(f"{item.name} must be a number from 0 to {high}; got {value!r}.")
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Each array has one entry for each regime."""
+
+    followers: Floats
+    effective_size: Floats
+    mean_weight: Floats
+    mean_weight_error: Floats  # its standard error, were the probabilities right
+    unsupported_share: Floats  # (stage, regime)
+
+
+class Support:
+    def __init__(self, study: "Study", limits: SupportLimits | None = None) -> None:
+        if not isinstance(limits, SupportLimits | None):
+            raise InputError(f"Expected bd.SupportLimits(...); got {limits!r}.")
+        self.study, self.limits = study, limits or SupportLimits()
+        models, rare = study.probabilities, self.limits.rare_probability
+        # Inverse probability weights on entering each stage, and after the last.
+        self.inverse = [np.ones(study.n_patients)]
+        self.inverse += [x[0].copy() for x in models.inverse(observed_weights(study))]
+        self._never, self._odds, self._never_stays = [], [], []
+        for k, decision in enumerate(study.decisions):
+            chances, censoring = models.treatment[k].observed(), models.censoring[k]
+            staying = censoring.observed()[1] if censoring else np.ones(study.n_patients)
+            previous = study.decisions[k - 1] if k else None
+            self._never.append(never_given(decision, previous, chances, study.table, rare))
+            self._never_stays.append(staying < rare)
+            self._odds.append(1 / np.maximum(chances * staying, max(rare, 1e-6)) - 1)
+
+    def allowed(self, regimes: Floats) -> Booleans:
+        """Whether each row of coordinates meets every limit."""
+        allowed = np.empty(len(regimes), dtype=bool)
+        for block in chunks(len(regimes), 4 * self.study.n_patients):
+            allowed[block] = self.meets_limits(self.measure(self.study.assign(regimes[block])))
+        return allowed
+
+    def reasons(self, regime: Floats | Mapping[str, Any]) -> list[str]:
+        """Why one regime, as coordinates or by name, is not allowed; empty if it is."""
+        if isinstance(regime, Mapping):
+            regime = self.study.space.points(regime, within_bounds=False)
+        point = np.reshape(regime, (1, len(self.study.space)))
+        return self.explain(self.measure(self.study.assign(point)), 0)
+
+    def warn(self, regimes: Floats) -> list[str]:
+        """Warn once if any of `regimes` is not allowed, and return what was said."""
+        weak = regimes[~self.allowed(regimes)]
+        if not len(weak):
+            return []
+        message = (
+            f"The data barely support {len(weak):,} of {len(regimes):,} regimes. For "
+            f"{regime_name(self.study.space, weak[0])}: {' '.join(self.reasons(weak[0]))} "
+            "See study.diagnose()."
+        )
+        warnings.warn(message, BayesDTRWarning, stacklevel=3)
+        return [message]
+
+    @cached_property
+    def static_regimes(self) -> dict[str, tuple[int, ...]]:
+        """The supported sequences of arms for everyone: their labels and codes."""
+        arms = [decision.arms for decision in self.study.decisions]
+        if math.prod(map(len, arms)) <= MAX_STATIC_SEQUENCES:
+            sequences = list(itertools.product(*arms))
+        else:
+            sequences = [(arm,) * len(arms) for arm in arms[0] if all(arm in each for each in arms)]
+        supported = {}
+        for sequence in sequences:
+            codes = tuple(each.index(arm) for each, arm in zip(arms, sequence, strict=True))
+            if self.meets_limits(self.measure(self.study.assign_static(np.array([codes]))))[0]:
+                same = len(set(sequence)) == 1
+                label = f"always {sequence[0]}" if same else " then ".join(map(str, sequence))
+                supported[label] = codes
+        return supported
+
+    def measure(self, assigned: Sequence[Codes]) -> Measures:
+        study, sampling = self.study, self.study.sampling_weights
+        follows = following(study, assigned)
+        variance = np.zeros(len(assigned[0]))
+        shares = np.zeros((len(assigned), len(assigned[0])))
+        for k, codes in enumerate(assigned):
+            entering = sampling * self.inverse[k]
+            on_path = follows[k - 1] if k else np.ones(codes.shape, dtype=bool)
+            for arm, (never, odds) in enumerate(zip(self._never[k], self._odds[k], strict=True)):
+                by_patient = np.column_stack([entering * never, entering**2 * odds])
+                unsupported, spread = ((on_path & (codes == arm)) @ by_patient).T
+                shares[k] += unsupported
+                variance += spread
+            if self._never_stays[k].any():
+                shares[k] += follows[k] @ (entering * self._never_stays[k])
+            shares[k] /= np.maximum(on_path @ entering, 1e-300)
+        final = sampling * self.inverse[-1]
+        count, total, squares = (follows[-1] @ np.column_stack([final > 0, final, final**2])).T
+        return Measures(
+            followers=count,
+            effective_size=total**2 / np.maximum(squares, 1e-300),
+            mean_weight=total / study.n_patients,
+            mean_weight_error=np.sqrt(variance) / study.n_patients,
+            unsupported_share=shares,
+        )
+
+    def _failures(self, measures: Measures) -> tuple[Booleans, ...]:
+        limits, weight = self.limits, measures.mean_weight
+        beyond_chance = 1 - weight > _STANDARD_ERRORS * measures.mean_weight_error
+        return (
+            measures.followers < max(limits.min_followers, 1),
+            measures.effective_size < limits.min_effective_size,
+            (weight < limits.min_mean_weight) & beyond_chance,
+            *(measures.unsupported_share > limits.max_unsupported_share),
+        )
+
+    def meets_limits(self, measures: Measures) -> Booleans:
+        return ~np.any(self._failures(measures), axis=0)
+
+    def explain(self, measures: Measures, index: int) -> list[str]:
+        if not measures.followers[index]:
+            return ["No patient follows it, so it has no value."]
+        limits, shares = self.limits, measures.unsupported_share[:, index]
+        sentences = [
+            f"Its followers number {measures.followers[index]:.0f}; "
+            f"the limit is {limits.min_followers}.",
+            f"Its effective sample size is {measures.effective_size[index]:.1f}; "
+            f"the limit is {limits.min_effective_size:g}.",
+            f"Its mean weight is {measures.mean_weight[index]:.2f} rather than 1: its followers "
+            "do not stand for everyone, or a treatment or censoring model is wrong.",
+            *(
+                f"{decision.plan.title}: it gives {share:.0%} of patients an arm on which such "
+                "patients are never seen (a positivity failure)."
+                for decision, share in zip(self.study.decisions, shares, strict=True)
+            ),
+        ]
+        failures = self._failures(measures)
+        return [text for text, failed in zip(sentences, failures, strict=True) if failed[index]]

@@ -1,0 +1,34 @@
+"""Patient weights: the observed ones, and those of the Bayesian bootstrap (Rubin, 1981)."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdtr.runtime.arrays import Floats, Integers
+from bayesdtr.runtime.seeds import stream
+
+if TYPE_CHECKING:
+    from bayesdtr.regimes.study import Study
+
+
+def observed_weights(study: "Study") -> Floats:
+    """The sampling weights, shaped (1, patient), with mean 1."""
+    return study.sampling_weights[None].copy()
+
+
+def replicate_weights(study: "Study", seed: int, indices: Sequence[int] | Integers) -> Floats:
+    """A Dirichlet weight for each cluster times the sampling weights; each row has mean 1."""
+    weights = np.empty((len(indices), study.n_patients))
+    for row, index in zip(weights, indices, strict=True):
+        draws = stream(seed, "weights", int(index)).standard_exponential(study.n_clusters)
+        row[:] = draws if study.clusters is None else draws[study.clusters]
+        row *= study.sampling_weights
+        row /= row.mean()
+    return weights
+
+
+def with_mean_one(weights: Floats) -> Floats:
+    """Penalties are on the scale of one patient, so weights must be too. Copies only if needed."""
+    means = weights.mean(axis=1, keepdims=True)
+    return weights if abs(means - 1).max() < 1e-12 else weights / means
