@@ -1,6 +1,6 @@
 """A way of generating patients for which the truth is known: the input of a simulation study."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +41,7 @@ class Mechanism:
     study: Callable[[pd.DataFrame], "Study"]
     true_value: Callable[..., Floats]
     optimal_value: float
-    comparator_values: Mapping[tuple[Hashable, ...] | str, float]
+    comparator_values: Mapping[Any, float]
     optimum: Mapping[str, Any] | None = None
     design: Mapping[str, Any] | None = None
     grid: Mapping[str, Any] | None = None

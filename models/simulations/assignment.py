@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesdtr.runtime.arrays import Floats, Integers
 
+type Arms = Integers | int
 type Columns = Mapping[str, np.ndarray]
 type Policy = Callable[[int, Columns], np.ndarray | bool]
 

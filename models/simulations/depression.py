@@ -9,24 +9,23 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.special import expit, ndtr
 
 import bayesdtr as bd
 from bayesdtr.regimes.mechanism import Mechanism
 from bayesdtr.runtime.arrays import Floats
-from models.simulations.assignment import Policy, assign, static_threshold
+from models.simulations.assignment import Arms, Policy, assign, static_threshold
 from models.simulations.quadrature import best_regime, normal_nodes, over_regimes
 
 _BOUNDS = {"therapy_above": (16.0, 32.0), "switch_above": (8.0, 24.0)}
 _MEAN, _SD_1, _SD_2 = 24.0, 4.0, 4.5
 
 
-def _mean_score2(score1: Floats, therapy: ArrayLike) -> Floats:
+def _mean_score2(score1: Floats, therapy: Arms) -> Floats:
     return 16 + 0.6 * (score1 - _MEAN) - 0.45 * (score1 - 22) * therapy
 
 
-def _remission(score2: Floats, switch: ArrayLike) -> Floats:
+def _remission(score2: Floats, switch: Arms) -> Floats:
     return expit(-0.3 - 0.22 * (score2 - 15) + 0.14 * (score2 - 14) * switch)
 
 

@@ -10,13 +10,12 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.special import expit
 
 import bayesdtr as bd
 from bayesdtr.regimes.mechanism import Mechanism
 from bayesdtr.runtime.arrays import Floats
-from models.simulations.assignment import Policy, assign, static_threshold
+from models.simulations.assignment import Arms, Policy, assign, static_threshold
 from models.simulations.quadrature import (
     best_regime,
     interval_nodes,
@@ -42,21 +41,21 @@ def _propensity_1(hba1c: Floats, bmi: Floats, age: Floats) -> Floats:
     return expit(0.8 * (hba1c - _HBA1C) + 0.05 * (bmi - _BMI) - 0.025 * (age - 62))
 
 
-def _propensity_2(hba1c: Floats, drug1: ArrayLike) -> Floats:
+def _propensity_2(hba1c: Floats, drug1: Arms) -> Floats:
     return expit(-0.5 + 0.7 * (hba1c - 8) + np.multiply(1.2, drug1))
 
 
-def _mean_hba1c2(hba1c1: Floats, drug1: ArrayLike) -> Floats:
+def _mean_hba1c2(hba1c1: Floats, drug1: Arms) -> Floats:
     return _HBA1C + _CARRY * (hba1c1 - _HBA1C) - np.multiply(0.6, drug1)
 
 
-def _benefit_1(hba1c: Floats, bmi: Floats, age: Floats, drug1: ArrayLike) -> Floats:
+def _benefit_1(hba1c: Floats, bmi: Floats, age: Floats, drug1: Arms) -> Floats:
     """Linear in each covariate, so that `true_value` can put in conditional means."""
     effect = 0.4 * (hba1c - _HBA1C) + 0.04 * (bmi - _BMI) - 0.03 * (age - 62)
     return -0.5 * (hba1c - _HBA1C) - 0.02 * (bmi - _BMI) + effect * drug1
 
 
-def _effect_2(hba1c: Floats, drug1: ArrayLike) -> Floats:
+def _effect_2(hba1c: Floats, drug1: Arms) -> Floats:
     return _SLOPE_2 * (hba1c - 8.3) + np.multiply(0.45, drug1)
 
 
@@ -104,11 +103,12 @@ def true_value(
     sd2 = np.sqrt(_VISIT_SD**2 + (_CARRY * _HBA1C_SD) ** 2 * (1 - explained))
     limit = np.clip(age_limit, _YOUNGEST, _OLDEST)[:, None]
     value = np.zeros_like(sd)
-    for side, (youngest, oldest), drug1, threshold in [
+    groups: list[tuple[str, tuple[Floats | float, Floats | float], int, Floats]] = [
         ("below", (_YOUNGEST, _OLDEST), 0, add_above),
         ("above", (limit, _OLDEST), 0, add_above),
         ("above", (_YOUNGEST, limit), 1, keep_above),
-    ]:
+    ]
+    for side, (youngest, oldest), drug1, threshold in groups:
         score, weights = normal_nodes(0, sd, **{side: start_above - _HBA1C})
         hba1c1 = _HBA1C + explained * score
         bmi = _BMI + (bmi_weight * (_BMI_SD / sd) ** 2)[:, None] * score

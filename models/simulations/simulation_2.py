@@ -76,7 +76,7 @@ def _effect_above(effect: Polynomial, mean: float, threshold: ArrayLike) -> Floa
     return (weights * effect(x)).sum(axis=-1)
 
 
-def _value(treated: Floats, first: Floats, second: list[Floats]) -> Floats:
+def _value(treated: Floats | float, first: Floats, second: list[Floats]) -> Floats:
     """From the share treated at stage 1, its mean effect, and stage 2's by first arm."""
     value = first - _effect_above(_effect_1, 0, _REFERENCE_1)
     for z1, share in enumerate([1 - treated, treated]):

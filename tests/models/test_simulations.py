@@ -1,13 +1,15 @@
 import pickle
+import warnings
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.errors import BayesDTRWarning, InputError
 from models.simulations import MECHANISMS
 
 N = 100_000
@@ -158,3 +160,24 @@ def test_heteroskedastic_noise_doubles_with_each_treatment():
 def test_a_malformed_mechanism_is_refused(change):
     with pytest.raises(InputError, match=next(iter(change))):
         replace(MECHANISMS["flat"], **change)
+
+
+@each_mechanism
+def test_the_study_states_the_rule_and_weighting_recovers_its_value(name):
+    mechanism, (rule, bounds) = MECHANISMS[name], FAMILIES[name]
+    regime = {key: 0.4 * low + 0.6 * high for key, (low, high) in bounds.items()}
+    rng = np.random.default_rng(0)
+    study = mechanism.study(mechanism.simulate(500, rng))
+    data = study.data
+    agree = [data[s.treatment] == rule(k, data, **regime) for k, s in enumerate(study.stages, 1)]
+    assert np.array_equal(study.followers(regime), np.all(agree, axis=0))
+    assert {key: (p.low, p.high) for key, p in study.space.parameters.items()} == bounds
+
+    with warnings.catch_warnings():
+        # Simulation III's four stages give some patients very large weights.
+        warnings.simplefilter("ignore", BayesDTRWarning)
+        studies = (mechanism.study(mechanism.simulate(10_000, rng)) for _ in range(12))
+        estimates = pd.Series([float(each.estimate(regime, "ipw")) for each in studies])
+    assert estimates.mean() == pytest.approx(
+        mechanism.true_value(**regime), abs=4 * estimates.sem()
+    )
