@@ -45,6 +45,11 @@ class Posterior:
             self.problem, self.thetas[kept], weights, self.alphas[kept], self.whiteners[kept]
         )
 
+    def believing(self, pending: Floats) -> "Posterior":
+        """As if `pending` points had returned their predicted values, so that proposals spread."""
+        problem = self.problem.extended(pending, self.mean(pending))
+        return Posterior.condition(problem, self.thetas, self.weights)
+
     @cached_property
     def _interpolating_whiteners(self) -> Floats:
         problem, whiteners = self.problem, np.empty_like(self.whiteners)

@@ -1,8 +1,14 @@
-"""The one search loop, on arrays: propose a point, record its value, refit."""
+"""The one search loop, on arrays: propose a point, record its value, refit.
+
+`BaseLoop` keeps the history and decides which points may be tried. A subclass plugs in the
+surrogate: `Loop` emulates one value at a point, and calibration a vector of them.
+"""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -10,12 +16,11 @@ from scipy.spatial.distance import cdist
 from bayesdtr.emulators.emulator import Emulator
 from bayesdtr.emulators.fit import EmulatorFit
 from bayesdtr.emulators.inputs import check_size
-from bayesdtr.emulators.posterior import Posterior
 from bayesdtr.emulators.updating import RunningFit, refit
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.errors import require_option
 from bayesdtr.runtime.seeds import stream
-from bayesdtr.search.acquisition import ACQUISITIONS, Acquisition, Outlook
+from bayesdtr.search.acquisition import ACQUISITIONS, Acquisition, Outlook, Score
 from bayesdtr.search.maximize import Candidates, maximize
 from bayesdtr.search.region import Region
 from bayesdtr.search.stopping import Stopping
@@ -44,46 +49,32 @@ class Strategy:
         return SIGNS[self.direction]
 
 
-class Loop:
-    """A search's history and its current fit. A value of NaN marks a failed evaluation."""
+class BaseLoop(ABC):
+    """A search's history. Values have `shape` at each point, and NaN marks a failed evaluation."""
 
-    def __init__(self, strategy: Strategy, seed: int) -> None:
-        self.strategy, self.seed = strategy, seed
-        self.region, self.encoding = strategy.region, strategy.region.encoding
-        self.points = np.empty((0, len(self.region.space)))
-        self.values = np.empty(0)
+    def __init__(self, region: Region, seed: int, shape: tuple[int, ...] = ()) -> None:
+        self.region, self.encoding, self.seed = region, region.encoding, seed
+        self.points = np.empty((0, len(region.space)))
+        self.values = np.empty((0, *shape))
+        self.succeeded: Booleans = np.empty(0, dtype=bool)
         self.pending = self.points  # proposed, and not yet recorded
         self.improvements: list[float] = []  # the best expected at each step, in SDs of the values
         self.notices: list[str] = []
         self._rng = stream(seed, "proposals")
-        self._fit: RunningFit | None = None
-        self._last_used: RunningFit | None = None
+
+    @abstractmethod
+    def _suggest(self, among: Floats | None, watch_plateau: bool) -> tuple[Floats, float] | None:
+        """The surrogate's choice, and the improvement that it expects."""
 
     def record(self, points: Floats, values: Floats) -> None:
         check_size(len(self.values) + len(values), len(self.encoding.names))
         self.points = np.concatenate([self.points, points])
         self.values = np.concatenate([self.values, values])
-        self._fit = None
+        self.succeeded = ~np.isnan(self.values).any(axis=tuple(range(1, self.values.ndim)))
         for point in points if len(self.pending) else ():
             distances = self.distances(self.pending, point[None])[:, 0]
             if distances.min() < 1e-3:  # callers often round what they were given
                 self.pending = np.delete(self.pending, distances.argmin(), axis=0)
-
-    @property
-    def succeeded(self) -> Booleans:
-        return ~np.isnan(self.values)
-
-    @property
-    def fit(self) -> RunningFit:
-        """Starts from the fit behind the last proposal, so that looking never alters the search."""
-        if self._fit is None:
-            self._fit = refit(self.strategy.emulator, *self._data(), self._last_used, self.seed)
-        return self._fit
-
-    def full_fit(self) -> EmulatorFit:
-        """A fit from scratch, with all of the emulator's draws and diagnostics."""
-        emulator = self.strategy.emulator
-        return EmulatorFit.from_data(emulator, *self._data(), self.encoding.names, self.seed)
 
     def _data(self) -> tuple:
         kept = self.succeeded
@@ -97,56 +88,38 @@ class Loop:
         taken = np.concatenate([self.points, self.pending])
         return self.distances(points, taken).min(axis=1, initial=np.inf) > _SAME_POINT
 
+    @property
+    def _repeats_points(self) -> bool:
+        return False
+
     def _acceptable(self, points: Floats) -> Booleans:
-        # Only a noisy function on a finite space is worth evaluating twice at a point.
-        repeats = self.region.enumerated and not ACQUISITIONS[self.strategy.acquisition].repeatable
-        return self.region.probably_allows(points) & (repeats or self.is_new(points))
+        return self.region.probably_allows(points) & (self._repeats_points or self.is_new(points))
 
     def _acceptable_and_safe(self, points: Floats) -> Booleans:
-        """Failures say nothing of the surface, so keep to where the nearest evaluation succeeded."""
+        """Failures say nothing of the surface, so keep to where the nearest point succeeded."""
         nearest = self.distances(points, self.points).argmin(axis=1)
         return self._acceptable(points) & self.succeeded[nearest]
-
-    def outlook(self, candidates: Floats, most_draws: int, rng: np.random.Generator) -> Outlook:
-        posterior = self.fit.posterior.thinned(most_draws)
-        if len(self.pending):
-            posterior = _believing(posterior, self.encoding.inputs(self.pending))
-        return Outlook(posterior, self.strategy.sign, self.encoding.inputs(candidates), rng)
 
     def propose(self, among: Floats | None = None, *, watch_plateau: bool = False) -> Floats | None:
         """The next point, from `among` if given; None when no point is left to try."""
         if not self.succeeded.any():
             return self._farthest(among)
-        fit = self._last_used = self.fit
-        if fit.problem_report:
-            self.notices.append(fit.problem_report)
-        acquisition = ACQUISITIONS[self.strategy.acquisition]
-        found = self._best(acquisition, among)
-        if found is None:
+        if (found := self._suggest(among, watch_plateau)) is None:
             return None
-        point, score = found
-        if not self.strategy.acquisition.endswith("expected_improvement"):
-            other = watch_plateau and self._best(ACQUISITIONS["noisy_expected_improvement"], among)
-            score = other[1] if other else math.nan
-        self.improvements.append(math.exp(score) / fit.problem.scale)
-        return point
+        self.improvements.append(found[1])
+        return found[0]
 
-    def _best(self, acquisition: Acquisition, among: Floats | None) -> tuple[Floats, float] | None:
-        kept = self.succeeded
-        merits = self.strategy.sign * (self.fit.posterior.weights @ self.fit.posterior.fitted)
-        candidates = Candidates.around(self.region, self.points[kept], merits, self._rng)
-        outlook = self.outlook(candidates.points, acquisition.most_draws, self._rng)
-        score, rough = acquisition.build(outlook), None
-        if len(outlook.posterior.weights) > 2 * _ROUGH_DRAWS:
-            few = outlook.posterior.thinned(_ROUGH_DRAWS)
-            rough = acquisition.build(outlook._replace(posterior=few))
-        tests = [self._acceptable] if kept.all() else [self._acceptable_and_safe, self._acceptable]
-        for acceptable in tests:
+    def _highest(
+        self, score: Score, candidates: Candidates, among: Floats | None, **options: Any
+    ) -> tuple[Floats, float] | None:
+        """The best point that may be tried, away from failures if possible, and its score."""
+        failures = not self.succeeded.all()
+        for acceptable in [self._acceptable_and_safe] * failures + [self._acceptable]:
             if among is not None:
                 if len(open_ := among[acceptable(among)]):
                     scores = score(self.encoding.inputs(open_))
                     return open_[scores.argmax()], float(scores.max())
-            elif found := maximize(score, self.region, candidates, acceptable, rough_score=rough):
+            elif found := maximize(score, self.region, candidates, acceptable, **options):
                 return found
         return None
 
@@ -174,9 +147,63 @@ class Loop:
         return stopping.reason(self.improvements[start:]) or "exhausted"
 
 
-def _believing(posterior: Posterior, pending: Floats) -> Posterior:
-    """As if pending points had returned their predicted values, so that proposals spread out."""
-    problem = posterior.problem
-    return Posterior.condition(
-        problem.extended(pending, posterior.mean(pending)), posterior.thetas, posterior.weights
-    )
+class Loop(BaseLoop):
+    """A search on one value at each point, with its current fit."""
+
+    def __init__(self, strategy: Strategy, seed: int) -> None:
+        super().__init__(strategy.region, seed)
+        self.strategy = strategy
+        self._fit: RunningFit | None = None
+        self._last_used: RunningFit | None = None
+
+    def record(self, points: Floats, values: Floats) -> None:
+        super().record(points, values)
+        self._fit = None
+
+    @property
+    def fit(self) -> RunningFit:
+        """Starts from the fit behind the last proposal, so that looking never alters the search."""
+        if self._fit is None:
+            self._fit = refit(self.strategy.emulator, *self._data(), self._last_used, self.seed)
+        return self._fit
+
+    def full_fit(self) -> EmulatorFit:
+        """A fit from scratch, with all of the emulator's draws and diagnostics."""
+        emulator = self.strategy.emulator
+        return EmulatorFit.from_data(emulator, *self._data(), self.encoding.names, self.seed)
+
+    @property
+    def _repeats_points(self) -> bool:
+        # Only a noisy function on a finite space is worth evaluating twice at a point.
+        return self.region.enumerated and not ACQUISITIONS[self.strategy.acquisition].repeatable
+
+    def outlook(self, candidates: Floats, most_draws: int, rng: np.random.Generator) -> Outlook:
+        posterior = self.fit.posterior.thinned(most_draws)
+        if len(self.pending):
+            posterior = posterior.believing(self.encoding.inputs(self.pending))
+        return Outlook(posterior, self.strategy.sign, self.encoding.inputs(candidates), rng)
+
+    def _suggest(self, among: Floats | None, watch_plateau: bool) -> tuple[Floats, float] | None:
+        fit = self._last_used = self.fit
+        if fit.problem_report:
+            self.notices.append(fit.problem_report)
+        acquisition = ACQUISITIONS[self.strategy.acquisition]
+        found = self._best(acquisition, among)
+        if found is None:
+            return None
+        point, score = found
+        if not self.strategy.acquisition.endswith("expected_improvement"):
+            other = watch_plateau and self._best(ACQUISITIONS["noisy_expected_improvement"], among)
+            score = other[1] if other else math.nan
+        return point, math.exp(score) / fit.problem.scale
+
+    def _best(self, acquisition: Acquisition, among: Floats | None) -> tuple[Floats, float] | None:
+        kept = self.succeeded
+        merits = self.strategy.sign * (self.fit.posterior.weights @ self.fit.posterior.fitted)
+        candidates = Candidates.around(self.region, self.points[kept], merits, self._rng)
+        outlook = self.outlook(candidates.points, acquisition.most_draws, self._rng)
+        score, rough = acquisition.build(outlook), None
+        if len(outlook.posterior.weights) > 2 * _ROUGH_DRAWS:
+            few = outlook.posterior.thinned(_ROUGH_DRAWS)
+            rough = acquisition.build(outlook._replace(posterior=few))
+        return self._highest(score, candidates, among, rough_score=rough)

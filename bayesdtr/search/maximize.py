@@ -69,6 +69,7 @@ def maximize(
     *,
     rough_score: Score | None = None,
     tolerance: float = 1e-2,
+    most_starts: int = 6,
 ) -> tuple[Floats, float] | None:
     """The best `acceptable` point and its score. `rough_score` is a cheaper one to scout with."""
     encoding, points = region.encoding, candidates.points
@@ -76,7 +77,7 @@ def maximize(
     order = (-scores).argsort()
     # Ranked apart, or starts near the best so far would crowd out distant hills.
     distant = order < candidates.covering
-    count = min(1 + len(region.space), 6)
+    count = min(1 + len(region.space), most_starts)
     if region.enumerated or not encoding.movable.any():
         finalists = points[order[:_SHORTLIST]]
     else:
