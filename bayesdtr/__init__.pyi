@@ -2,6 +2,20 @@ from . import datasets as datasets
 from .emulators.emulator import Emulator as Emulator
 from .emulators.fit import EmulatorFit as EmulatorFit
 from .emulators.nuts import Nuts as Nuts
+from .loading import load as load
+from .regimes.estimators import IPW as IPW
+from .regimes.estimators import DoublyRobust as DoublyRobust
+from .regimes.estimators import GFormula as GFormula
+from .regimes.mechanism import Mechanism as Mechanism
+from .regimes.optimum.result import Result as Result
+from .regimes.optimum.searches import fit_msm as fit_msm
+from .regimes.optimum.searches import grid_search as grid_search
+from .regimes.optimum.searches import optimize as optimize
+from .regimes.optimum.settings import Bootstrap as Bootstrap
+from .regimes.stage import Known as Known
+from .regimes.stage import Stage as Stage
+from .regimes.study import Study as Study
+from .regimes.support import SupportLimits as SupportLimits
 from .runtime.compute import Compute as Compute
 from .runtime.errors import BayesDTRWarning as BayesDTRWarning
 from .runtime.errors import InputError as InputError
@@ -11,3 +25,4 @@ from .search.parameters import Integer as Integer
 from .search.parameters import Real as Real
 from .search.search import Search as Search
 from .search.stopping import Stopping as Stopping
+from .tables import read_table as read_table

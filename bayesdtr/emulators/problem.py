@@ -124,6 +124,16 @@ class Problem:
         points, values = np.vstack([self.points, points]), np.concatenate([self.values, values])
         return Problem(self.emulator, points, values, self.box, self.known_noise)
 
+    def compile_for_search(self) -> None:
+        """Numba compiles at a function's first call; make those calls now, while progress is shown."""
+        compiled, theta = self.compiled, self._center
+        compiled.density(theta, *self.arguments)
+        _, alpha, whitener = compiled.condition(theta, *self.arguments)
+        compiled.interpolate(theta, self.points, self.profile)
+        compiled.predict(
+            theta[None], self.points, self.profile, alpha[None], whitener[None], self.points
+        )
+
     def theta(self, positions: Floats) -> Floats:
         return self._center + positions @ self._stretch
 

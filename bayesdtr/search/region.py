@@ -27,12 +27,12 @@ class Region:
     def __init__(self, space: Space, allowed: Callable[[Floats], Booleans] | None = None) -> None:
         self.space, self.encoding, self._allowed = space, Encoding(space), allowed
         self.enumerated = space.size <= _MOST_ENUMERATED
-        self.excluded_share = 0.0
+        self.excluded, self.excluded_share = np.empty((0, len(space))), 0.0  # of a scan
         self._pool: Floats | None = None  # allowed points, where not any point will do
         if self.enumerated or allowed:
             scan = space.grid({}) if self.enumerated else self._spread(_SCAN, np.zeros(len(space)))
             kept = self.allows(scan)
-            self.excluded_share = 1 - float(kept.mean())
+            self.excluded, self.excluded_share = scan[~kept], 1 - float(kept.mean())
             if self.enumerated or self.excluded_share:
                 self._pool = scan[kept]
 

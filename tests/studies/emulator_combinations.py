@@ -33,7 +33,8 @@ def regret(kernel, noise, inference, acquisition):
         design=bd.Design("sobol", 12),
         random_seed=1,
     )
-    search.run(rough, steps=8)
+    # Interpolating roughness is a misuse: the emulator takes each ripple for a hill.
+    search.run(hill if noise == "none" else rough, steps=8)
     assert np.isfinite(search.sample_optima(20)).all(axis=None)
     return -hill(**search.predicted_best)
 

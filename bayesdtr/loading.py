@@ -1,0 +1,36 @@
+"""Open any saved result."""
+
+from typing import TYPE_CHECKING, Any
+
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.storage import PathLike, load_tree
+
+if TYPE_CHECKING:
+    from bayesdtr.emulators.emulator import Emulator
+
+
+def load(path: PathLike, *, rules: Any = None, emulator: "Emulator | None" = None) -> Any:
+    """Read what a result's `save` wrote. No code in the file is ever run.
+
+    Parameters
+    ----------
+    rules
+        Rules that were functions, which `recommend` needs again: one for all stages, a list with an
+        entry for each stage, or a dict by treatment column.
+    emulator
+        An emulator that had priors or a kernel of your own, which `result.emulator.predict` needs again.
+    """
+    tree = load_tree(path)
+    kind = tree.attrs.get("kind")
+    try:
+        if kind == "regime search":
+            from bayesdtr.regimes.optimum.result import Result
+
+            return Result.from_tree(tree, rules, emulator)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a whole {kind} result ({error!r}). Copy it again."
+        ) from None
+    raise InputError(f"{path} holds a result of kind {kind!r}, which this release does not know.")

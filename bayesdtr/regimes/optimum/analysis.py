@@ -1,0 +1,220 @@
+"""Run any method on the observed data and on the replicates, and assemble the result."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from joblib import hash as fingerprint
+
+from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
+from bayesdtr.regimes.labels import regime_name
+from bayesdtr.regimes.optimum import tree
+from bayesdtr.regimes.optimum.method import Finding, Method
+from bayesdtr.regimes.optimum.notices import bound_notices, mode_notices
+from bayesdtr.regimes.optimum.replicates import Replicator
+from bayesdtr.regimes.optimum.result import Result
+from bayesdtr.regimes.optimum.selection import reflected_values
+from bayesdtr.regimes.study import Study
+from bayesdtr.regimes.support import Support, SupportLimits
+from bayesdtr.regimes.weights import observed_weights, replicate_weights
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.checkpoint import Record
+from bayesdtr.runtime.compute import Compute, as_compute, run_pieces
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.progress import phase
+from bayesdtr.runtime.seeds import RandomSeed
+from bayesdtr.runtime.storage import library_versions
+from bayesdtr.runtime.threads import one_blas_thread
+from bayesdtr.search.loop import SIGNS
+
+_EXCLUDED_TO_ESTIMATE = 256
+_FEW_REPLICATES = 100
+
+
+class Analysis:
+    """What every method shares: the study, its estimator, the limits on regimes and the seed."""
+
+    def __init__(
+        self,
+        study: Study,
+        estimator: EstimatorLike,
+        constraints: SupportLimits | None,
+        compute: Compute | None,
+        random_seed: RandomSeed,
+    ) -> None:
+        if not isinstance(study, Study):
+            raise InputError(f"Expected a bd.Study; got {type(study).__name__}.")
+        if not len(study.space):
+            raise InputError("The study has no parameters, so nothing to search. Use bd.evaluate.")
+        self.study, self.estimator = study, as_estimator(estimator)
+        self.support = study.support if constraints is None else Support(study, constraints)
+        self.compute = as_compute(compute)
+        self.seed = self.compute.seed(random_seed)
+        self.sign = SIGNS[study.direction]
+
+    def require_support(self, excluded: Floats, excluded_share: float) -> None:
+        if excluded_share == 1:
+            example = excluded[len(excluded) // 2]
+            raise InputError(
+                f"The data support none of these regimes. For {self._explain(example)} Change the "
+                "rules or bounds, or relax constraints=bd.SupportLimits(...)."
+            )
+
+    def _explain(self, regime: Floats) -> str:
+        return f"{regime_name(self.study.space, regime)}: {' '.join(self.support.reasons(regime))}"
+
+    @one_blas_thread()
+    def run(
+        self,
+        method: Method,
+        replicates: int,
+        excluded: Floats,
+        excluded_share: float,
+        progressbar: bool,
+    ) -> Result:
+        """`excluded` holds regimes that the support limits ruled out, of those examined."""
+        study, space = self.study, self.study.space
+        self.prepared = self.estimator.prepare(study)
+        self.observed = self.prepared.surface(observed_weights(study))
+        settings = {
+            "method": method.name,
+            "estimator": self.estimator.describe(),
+            "support": asdict(self.support.limits),
+            "random_seed": self.seed,
+            **method.describe(),
+        }
+        checkpoint = self.compute.open_checkpoint(lambda: settings | self._identity(method))
+        finding = method.find(self.observed, progressbar)
+        [regime] = finding.choices.regime
+        [[estimate]] = self.observed.values(regime[None])
+        static = {name: float(value[0]) for name, value in self.observed.static_values().items()}
+
+        record = {"peaks": finding.choices.peaks, "heights": finding.choices.heights}
+        if replicates:
+            job = Replicator(study, self.prepared, method, regime, self.seed)
+            with phase(
+                f"Searching {replicates:,} replicates", replicates, shown=progressbar
+            ) as advance:
+                records = run_pieces(job, job.pieces(replicates), self.compute, checkpoint, advance)
+            record = {name: np.concatenate([each[name] for each in records]) for name in records[0]}
+
+        groups = self._draws(method, record, list(static))
+        groups["search"] = tree.search_group(space, method.steps, finding)
+        diagnostics = groups["diagnostics"] = self._diagnostics(regime)
+        notices = [
+            *self._support_notices(excluded, excluded_share, estimate),
+            *(
+                f"{cells} The interval may be too narrow."
+                for cells in [diagnostics["small_cells"].item()]
+                if cells
+            ),
+            *self.prepared.notices(),
+            *self._optimum_notices(method, finding, record, replicates),
+        ]
+        about = {
+            "regime": space.as_dict(regime),
+            "estimate": float(estimate),
+            "comparators": static,
+            "stopped_by": finding.stopped_by,
+            "notices": notices,
+            "study": _describe(study),
+            "policy": study.policy.describe(),
+            "settings": settings | {"replicates": replicates},
+            "versions": library_versions(),
+        }
+        idata = xr.DataTree.from_dict(groups)
+        idata.attrs = {name: json.dumps(part, default=_plain) for name, part in about.items()}
+        return Result(idata, finding.emulator, study.policy)
+
+    def _identity(self, method: Method) -> dict[str, Any]:
+        """Rules and estimators can be any code, so they are known by the values that they give."""
+        surface = self.prepared.surface(replicate_weights(self.study, self.seed, [0]))
+        values = surface.values(method.reference[:: 1 + len(method.reference) // 16])
+        return {
+            "data": fingerprint(self.study.data.to_dict("series")),
+            "study": json.dumps(
+                [_describe(self.study), self.study.policy.describe()], default=_plain
+            ),
+            "estimates": [f"{value:.9g}" for value in values[0]],
+        }
+
+    def _draws(
+        self, method: Method, record: Record, comparators: list[str]
+    ) -> dict[str, xr.Dataset]:
+        space = self.study.space
+        by_step = tree.peak_draws(space, method.steps, record["peaks"], record["heights"])
+        groups = {"posterior": by_step.isel(step=-1, drop=True)}
+        if method.name == "emulator":
+            groups["by_step"] = by_step
+        if "regime" in record:
+            chosen, which = np.unique(record["regime"], axis=0, return_inverse=True)
+            observed = self.observed.values(chosen)[0, which]
+            value = reflected_values(observed, record["own_value"], record["partner_value"])
+            if np.isnan(value).any():
+                raise InputError(
+                    "The estimator gave NaN for a regime that a replicate chose. It must give a "
+                    "number for every regime that the data support, under any weights."
+                )
+            paths = record["heights"].shape[-1]
+            corrected = tree.value_draws(value, record["partner_static"], comparators, paths)
+            groups["posterior"] = corrected.merge(groups["posterior"], join="exact")
+            groups["replicates"] = tree.replicate_group(space, record, value, method.reference)
+        return groups
+
+    def _diagnostics(self, regime: Floats) -> xr.Dataset:
+        diagnostics = self.study.diagnose(
+            self.study.space.as_dict(regime),
+            limits=self.support.limits,
+            max_weight=getattr(self.estimator, "max_weight", None),
+        )
+        return diagnostics.reset_coords(drop=True)
+
+    def _support_notices(self, excluded: Floats, share: float, estimate: float) -> Iterator[str]:
+        if not len(excluded):
+            return
+        sample = excluded[:: 1 + len(excluded) // _EXCLUDED_TO_ESTIMATE]
+        merits = np.nan_to_num(self.sign * self.observed.values(sample)[0], nan=-np.inf)
+        opening = f"The data barely support {share:.1%} of the regimes, which were ruled out."
+        if merits.max() > self.sign * estimate:
+            opening += " That limit changed the answer: some have better estimates than the recommendation."
+        yield f"{opening} For {self._explain(sample[merits.argmax()])}"
+
+    def _optimum_notices(
+        self, method: Method, finding: Finding, record: Record, replicates: int
+    ) -> Iterator[str]:
+        space = self.study.space
+        grid = finding.search["points"][1] if method.name == "grid" else None
+        yield from bound_notices(space, finding.choices.regime[0], grid)
+        yield from finding.notices
+        if not replicates:
+            yield "Without replicates there is no interval, and no value corrected for selection."
+            return
+        yield from mode_notices(space, record["peaks"][:, -1].reshape(-1, len(space)))
+        if troubled := np.count_nonzero(record["trouble"]):
+            yield f"NUTS had divergences or mixed badly in {troubled} of {replicates} replicates, all kept."
+        if replicates < _FEW_REPLICATES:
+            yield f"With only {replicates} replicates, intervals are rough. Use 500 to report them."
+
+
+def _describe(study: Study) -> dict[str, Any]:
+    stages = [
+        vars(stage) | {"rule": stage.rule if isinstance(stage.rule, str) else None}
+        for stage in study.stages
+    ]
+    return {
+        "outcome": study.outcome_name,
+        "direction": study.direction,
+        "patients": study.n_patients,
+        "clusters": None if study.clusters is None else study.n_clusters,
+        "stages": stages,
+    }
+
+
+def _plain(item: Any) -> Any:
+    """What JSON can hold of an object that it does not know."""
+    if isinstance(item, np.generic | np.ndarray):
+        return item.tolist()
+    return getattr(item, "probabilities", None) or type(item).__name__

@@ -1,0 +1,182 @@
+"""Find the best regime by expected improvement on a Gaussian-process emulator."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from bayesdtr.emulators.inputs import check_size
+from bayesdtr.emulators.posterior import Posterior
+from bayesdtr.regimes.optimum.method import Choices, Finding
+from bayesdtr.regimes.optimum.settings import Bootstrap
+from bayesdtr.regimes.surface import Surface
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.progress import phase
+from bayesdtr.runtime.seeds import stream
+from bayesdtr.search.design import Design, even_grid, initial_points
+from bayesdtr.search.loop import Loop, Strategy
+from bayesdtr.search.maximize import best_mean
+from bayesdtr.search.peaks import sample_peaks
+from bayesdtr.search.region import Region
+from bayesdtr.search.stopping import Stopping
+
+_REFERENCE_POINTS = 256
+_MOST_PATH_GRID = 100_000
+
+
+class Emulated:
+    name = "emulator"
+    batch = 1
+
+    def __init__(
+        self, strategy: Strategy, design: Any, stopping: Stopping, bootstrap: Bootstrap, seed: int
+    ) -> None:
+        self.strategy, self.stopping, self.bootstrap, self.seed = (
+            strategy,
+            stopping,
+            bootstrap,
+            seed,
+        )
+        region = self.region = strategy.region
+        self._replicate_strategy = replace(
+            strategy, emulator=strategy.emulator.with_inference(bootstrap.inference)
+        )
+        self.steps = bootstrap.steps_to_report(stopping.steps)
+        self.design = _supported_design(region, design, seed)
+        check_size(len(self.design) + stopping.steps, len(region.encoding.names))
+        self._path_grid = _path_grid(region, bootstrap)
+        self.reference = _reference(region, seed)
+
+    def describe(self) -> dict[str, Any]:
+        labels = self.region.space.labels
+        path_grid = None if self._path_grid is None else labels(self._path_grid)
+        return {
+            "emulator": self.strategy.emulator.describe(),
+            "acquisition": self.strategy.acquisition,
+            "design": {name: column.tolist() for name, column in labels(self.design).items()},
+            "stopping": asdict(self.stopping),
+            "paths": self.bootstrap.paths,
+            "path_grid": path_grid
+            and {k: list(dict.fromkeys(v.tolist())) for k, v in path_grid.items()},
+            "replicate_inference": self.bootstrap.inference,
+            "report_steps": self.steps,
+        }
+
+    def _start(self, strategy: Strategy, surface: Surface, seed: int) -> Loop:
+        loop = Loop(strategy, seed)
+        loop.record(self.design, surface.values(self.design)[0])
+        if not loop.succeeded.any():
+            raise InputError(
+                "The estimator gave no value for any regime of the initial design. Check the "
+                "estimator, or give a design of regimes that patients follow."
+            )
+        return loop
+
+    def _reported(self, loop: Loop, surface: Surface) -> Iterator[Posterior]:
+        """The fit at each reported step; a search that ends sooner repeats its last."""
+        taken, progress = 0, loop.steps(lambda point: surface.values(point)[0], self.stopping)
+        for step in self.steps:
+            while taken < step:
+                taken = next(progress, self.steps[-1])
+            yield loop.fit.posterior
+
+    def _best(self, loop: Loop, posterior: Posterior, rng: np.random.Generator) -> Floats:
+        return best_mean(
+            posterior, self.region, loop.points[loop.succeeded], self.strategy.sign, rng
+        )
+
+    def _peaks(self, posterior: Posterior, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        sign, paths = self.strategy.sign, self.bootstrap.paths
+        return sample_peaks(posterior, self.region, sign, paths, rng, self._path_grid)
+
+    def _choices(
+        self, loop: Loop, peaks: list[tuple[Floats, Floats]], regime: Floats, reference: Floats
+    ) -> Choices:
+        points, heights = (np.array(part)[None] for part in zip(*peaks, strict=True))
+        return Choices(
+            regime[None], points, heights, reference[None], np.array([len(loop.notices)])
+        )
+
+    def choose(self, surface: Surface, replicates: range) -> Choices:
+        rng = stream(self.seed, "search", replicates.start)
+        loop = self._start(self._replicate_strategy, surface, int(rng.integers(2**63)))
+        peaks = [
+            self._peaks(posterior, stream(loop.seed, "paths", step))
+            for step, posterior in zip(self.steps, self._reported(loop, surface), strict=True)
+        ]
+        posterior = loop.fit.posterior
+        one = posterior.draw(rng.choice(len(posterior.weights), p=posterior.weights))
+        [mean], [variance] = one.moments(self.region.encoding.inputs(self.reference))
+        reference = rng.normal(mean, np.sqrt(variance))
+        return self._choices(loop, peaks, self._best(loop, posterior, rng), reference)
+
+    def find(self, surface: Surface, progressbar: bool) -> Finding:
+        loop = self._start(self.strategy, surface, self.seed)
+        with phase("Compiling the emulator (slow only the first time)", shown=progressbar):
+            loop.fit.problem.compile_for_search()
+        inputs, regimes, means, peaks = self.region.encoding.inputs, [], [], []
+        with phase("Searching the observed data", shown=progressbar):
+            for step, posterior in zip(self.steps, self._reported(loop, surface), strict=True):
+                if step == self.steps[-1]:
+                    fit = loop.full_fit()
+                    posterior = fit.posterior()
+                rng = stream(self.seed, "observed", step)
+                regimes.append(self._best(loop, posterior, rng))
+                means.append(posterior.mean(inputs(regimes[-1][None]))[0])
+                peaks.append(self._peaks(posterior, rng))
+        unscored = np.full(len(self.design), np.nan)
+        search = {
+            "points": (("point", "parameter"), loop.points),
+            "estimate": ("point", loop.values),
+            "added_at": ("point", (np.arange(len(loop.values)) - len(self.design) + 1).clip(0)),
+            "relative_improvement": ("point", np.concatenate([unscored, loop.improvements])),
+            "best_regime": (("step", "parameter"), np.array(regimes)),
+            "best_height": ("step", means),
+        }
+        return Finding(
+            self._choices(loop, peaks, regimes[-1], posterior.mean(inputs(self.reference))),
+            search,
+            loop.stopped_by(self.stopping),
+            fit,
+            [*fit.notices, *dict.fromkeys(loop.notices)],
+        )
+
+
+def _supported_design(region: Region, design: Any, seed: int) -> Floats:
+    """The initial design, with each regime that the data do not support replaced by one they do."""
+    dimensions = len(region.space)
+    if design is None:
+        # Thresholds at their bounds are the static regimes, which a small grid always includes.
+        design = Design("grid" if dimensions <= 2 and not region.encoding.names[2:] else "sobol")
+    points = initial_points(region.space, design, max(13, 8 * dimensions), seed)
+    kept = points[region.allows(points)]
+    spares = region.cover(2 * len(points), stream(seed, "spare design"))
+    both = (
+        np.concatenate([kept, spares[region.allows(spares)]]) if len(kept) < len(points) else kept
+    )
+    return both[np.sort(np.unique(both, axis=0, return_index=True)[1])][: len(points)]
+
+
+def _path_grid(region: Region, bootstrap: Bootstrap) -> Floats | None:
+    if bootstrap.path_grid is None:
+        return None
+    grid = region.space.grid(bootstrap.path_grid)
+    if len(grid) > _MOST_PATH_GRID or len(grid) * bootstrap.paths > 1000 * _MOST_PATH_GRID:
+        raise InputError(
+            f"path_grid has {len(grid):,} points; the limit is {_MOST_PATH_GRID:,}, and fewer above "
+            "1,000 paths. Leave it out, and paths peak anywhere without a grid."
+        )
+    if not len(grid := grid[region.allows(grid)]):
+        raise InputError("The data support no regime of path_grid. Change it, or leave it out.")
+    return grid
+
+
+def _reference(region: Region, seed: int) -> Floats:
+    space = region.space
+    if len(region.encoding.names) <= 3:
+        points = even_grid(space, _REFERENCE_POINTS)
+    else:
+        points = region.cover(_REFERENCE_POINTS, stream(seed, "reference"))
+    return points[region.probably_allows(points)]

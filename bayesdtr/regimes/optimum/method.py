@@ -1,0 +1,43 @@
+"""What the bootstrap needs of a way to find the best regime, be it emulator, grid or MSM."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from bayesdtr.emulators.fit import EmulatorFit
+from bayesdtr.regimes.surface import Surface
+from bayesdtr.runtime.arrays import Floats
+
+
+class Choices(NamedTuple):
+    """What a method finds on each replicate of a surface."""
+
+    regime: Floats  # (replicate, parameter): the one that it would recommend
+    peaks: Floats  # (replicate, step, path, parameter)
+    heights: Floats  # (replicate, step, path)
+    reference: Floats  # (replicate, regime): a draw of the value of each reference regime
+    trouble: Floats  # (replicate,): fits whose sampler reported a problem
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a method finds on the observed data."""
+
+    choices: Choices  # of one replicate
+    search: dict[str, Any]  # variables for the result's "search" group
+    stopped_by: str | None = None
+    emulator: EmulatorFit | None = None
+    notices: list[str] = field(default_factory=list)
+
+
+class Method(Protocol):
+    name: str
+    steps: list[int]  # at which peaks are reported
+    reference: Floats  # regimes that stand for the whole family
+    batch: int  # replicates that it takes at once: 1, or an even number
+
+    def describe(self) -> dict[str, Any]:
+        """Its settings as plain data."""
+
+    def find(self, surface: Surface, progressbar: bool) -> Finding: ...
+
+    def choose(self, surface: Surface, replicates: range) -> Choices: ...

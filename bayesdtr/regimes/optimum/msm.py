@@ -1,0 +1,103 @@
+"""The dynamic marginal structural model: the value as a formula in the regime's parameters."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesdtr.regimes.chunks import chunks
+from bayesdtr.regimes.language.formulas import Formula
+from bayesdtr.regimes.layout import Layout
+from bayesdtr.regimes.optimum.gridded import Gridded
+from bayesdtr.regimes.optimum.method import Finding
+from bayesdtr.regimes.surface import Surface
+from bayesdtr.regimes.table import Table
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.search.design import even_grid
+from bayesdtr.search.region import Region
+
+_FINE_POINTS = 40_401  # 201 values each of two parameters
+_FINE_POINTS_IN_ONE_DIMENSION = 2001
+
+
+class StructuralModel(Gridded):
+    """Regresses the values of a grid of regimes on a formula, and takes the fit's optimum.
+
+    With inverse probability weighting each regime counts by its followers' total weight, which makes
+    this the weighted regression over every pair of a patient and a regime that they follow
+    (Orellana, Rotnitzky and Robins, 2010). With other estimators all regimes count alike.
+    """
+
+    name = "msm"
+
+    def __init__(
+        self, formula: str, grid: Floats, region: Region, sign: float, patients: int
+    ) -> None:
+        super().__init__(grid, sign, patients)
+        self.formula = formula
+        space = region.space
+        if len(space) <= 3:
+            fine = even_grid(
+                space, _FINE_POINTS if len(space) > 1 else _FINE_POINTS_IN_ONE_DIMENSION
+            )
+        else:
+            fine = region.cover(_FINE_POINTS, np.random.default_rng(0))
+        self._fine = np.vstack([grid, fine[region.probably_allows(fine)]])
+        columns = _model_columns(formula, pd.DataFrame(space.labels(self._fine)))
+        # An orthonormal basis on the grid: stable whatever the parameters' units.
+        columns /= np.maximum(np.abs(columns).max(axis=0), 1e-300)
+        _, strengths, directions = np.linalg.svd(columns[: len(grid)], full_matrices=False)
+        kept = strengths > 1e-10 * strengths[0]
+        if np.abs(columns - columns @ directions[kept].T @ directions[kept]).max() > 1e-6:
+            raise InputError(
+                f"The grid's {len(grid)} regimes cannot determine every term of {formula!r}. "
+                "Give more values of each parameter, or fewer terms."
+            )
+        self._basis = columns @ (directions[kept].T / strengths[kept])
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"formula": self.formula}
+
+    def _coefficients(self, surface: Surface, values: Floats) -> Floats:
+        total_weights = getattr(surface, "total_weights", None)
+        weights = (total_weights(self.grid) if total_weights else 1.0) * ~np.isnan(values)
+        basis = self._basis[: len(self.grid)]
+        return np.array(
+            [
+                np.linalg.lstsq(basis.T * weight @ basis, (weight * np.nan_to_num(row)) @ basis)[0]
+                for weight, row in zip(weights, values, strict=True)
+            ]
+        )
+
+    def _best(self, surface: Surface, values: Floats) -> tuple[Floats, Floats]:
+        coefficients = self._coefficients(surface, values)
+        best = np.concatenate(
+            [
+                (self.sign * coefficients[block] @ self._basis.T).argmax(axis=1)
+                for block in chunks(len(values), len(self._fine))
+            ]
+        )
+        return self._fine[best], (coefficients * self._basis[best]).sum(axis=1)
+
+    def find(self, surface: Surface, progressbar: bool) -> Finding:
+        finding = super().find(surface, progressbar)
+        [coefficients] = self._coefficients(surface, finding.search["estimate"][1][None])
+        finding.search["fitted"] = ("point", self._basis[: len(self.grid)] @ coefficients)
+        return finding
+
+
+def _model_columns(text: str, regimes: pd.DataFrame) -> Floats:
+    if not isinstance(text, str):
+        raise InputError(f"formula must be text, such as 'x + I(x**2)'; got {text!r}.")
+    formula = Formula(text, Layout.of(regimes, None, None, [], []), 0)
+    for name in formula.names:
+        if name not in regimes:
+            raise InputError(
+                f"The formula names {name!r}, not a parameter. {suggest(name, regimes)}"
+            )
+    if unused := [name for name in regimes if name not in formula.names]:
+        raise InputError(
+            f"The formula leaves out {unused}, so it has no single optimum. Add terms."
+        )
+    return np.hstack(list(formula.blocks([Table(regimes)], np.ones(len(regimes), bool)).values()))

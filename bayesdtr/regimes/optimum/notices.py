@@ -1,0 +1,57 @@
+"""What a reader of a result should be told about its optimum."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+from scipy.signal import find_peaks
+
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.search.parameters import Choice, Integer, Real
+from bayesdtr.search.space import Space
+
+_NEAR_BOUND = 0.005  # of the range
+_BINS = 100
+_LEAST_MODE_SHARE = 0.1
+
+
+def bound_notices(space: Space, regime: Floats, searched: Floats | None = None) -> Iterator[str]:
+    """`searched` is the grid, if only that was searched."""
+    for column, (name, parameter) in enumerate(space.parameters.items()):
+        if isinstance(parameter, Choice):
+            continue
+        ends = [parameter.low, parameter.high] if searched is None else searched[:, column]
+        low, high, here = parameter.to_unit(np.array([min(ends), max(ends), regime[column]]))
+        if high > low and min(here - low, high - here) <= _NEAR_BOUND:
+            side = "lower" if here - low < high - here else "upper"
+            yield (
+                f"The recommended {name}, {regime[column]:.4g}, is on the {side} bound of the search. "
+                "A better regime may lie beyond it, or one that does not use this parameter."
+            )
+
+
+def modes(parameter: Real | Integer, draws: Floats) -> list[tuple[float, float]]:
+    """The place and share of each mode: a hill with a valley under half its height beside it."""
+    counts, edges = np.histogram(parameter.to_unit(draws).clip(0, 1), _BINS, (0, 1))
+    # Gaps between the values of a grid are no valleys.
+    gaps = np.diff(np.unique(parameter.to_unit(draws)))
+    width = max(0.05, 0.7 * gaps.min() if len(gaps) > 1 else 0)
+    density = np.pad(gaussian_filter1d(counts / counts.sum(), width * _BINS), 1)
+    tops, shape = find_peaks(density, prominence=0)
+    tops = tops[shape["prominences"] >= density[tops] / 2] - 1
+    valleys = [a + density[a + 1 : b + 1].argmin() for a, b in zip(tops, tops[1:], strict=False)]
+    shares = [part.sum() / counts.sum() for part in np.split(counts, valleys)]
+    places = parameter.from_unit((edges[tops] + edges[tops + 1]) / 2)
+    return [
+        (x, share) for x, share in zip(places, shares, strict=True) if share >= _LEAST_MODE_SHARE
+    ]
+
+
+def mode_notices(space: Space, optima: Floats) -> Iterator[str]:
+    for (name, parameter), draws in zip(space.parameters.items(), optima.T, strict=True):
+        if not isinstance(parameter, Choice) and len(found := modes(parameter, draws)) > 1:
+            listed = " and ".join(f"near {place:.3g} ({share:.0%})" for place, share in found)
+            yield (
+                f"The posterior of the best {name} has {len(found)} modes, {listed}. Its median "
+                "may lie between them: look at the whole distribution."
+            )

@@ -1,0 +1,61 @@
+"""The one bootstrap driver: a method repeated under each replicate's weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesdtr.regimes.optimum.method import Choices, Method
+from bayesdtr.regimes.study import Study
+from bayesdtr.regimes.surface import PreparedEstimator
+from bayesdtr.regimes.weights import replicate_weights
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.checkpoint import Record
+from bayesdtr.runtime.compute import blocks
+
+
+@dataclass(frozen=True)
+class Replicator:
+    """Runs a block of replicates.
+
+    Replicates are paired, 0 with 1 and so on, since the correction for selection needs each
+    one's choice valued under weights that had no part in it.
+    """
+
+    study: Study
+    prepared: PreparedEstimator
+    method: Method
+    recommended: Floats
+    seed: int
+
+    def pieces(self, replicates: int) -> list[range]:
+        return blocks(replicates, max(2, self.method.batch))
+
+    def __call__(self, piece: range) -> Record:
+        paired = range(piece.start, piece.stop + len(piece) % 2)
+        size = self.method.batch
+        batches = [paired[start : start + size] for start in range(0, len(paired), size)]
+        surfaces = [
+            self.prepared.surface(replicate_weights(self.study, self.seed, batch))
+            for batch in batches
+        ]
+        parts = map(self.method.choose, surfaces, batches)
+        choices = Choices(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+        regimes, column = np.unique(
+            np.vstack([choices.regime, self.recommended]), axis=0, return_inverse=True
+        )
+        values = np.vstack([surface.values(regimes) for surface in surfaces])
+        static = np.vstack([np.column_stack(list(s.static_values().values())) for s in surfaces])
+        own = np.arange(len(piece))
+        partner = own ^ 1
+        return {
+            "regime": choices.regime[own],
+            "peaks": choices.peaks[own],
+            "heights": choices.heights[own],
+            "trouble": choices.trouble[own],
+            "own_value": values[own, column[own]],
+            "recommended_value": values[own, column[-1]],
+            "partner_value": values[partner, column[own]],
+            "partner_static": static[partner],
+            "partner_reference": choices.reference[partner].astype(float),
+        }

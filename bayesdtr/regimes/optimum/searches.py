@@ -1,0 +1,153 @@
+"""The three ways to search a family of regimes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from bayesdtr.emulators.emulator import Emulator, as_emulator
+from bayesdtr.regimes.estimators import EstimatorLike
+from bayesdtr.regimes.optimum.analysis import Analysis
+from bayesdtr.regimes.optimum.emulated import Emulated
+from bayesdtr.regimes.optimum.gridded import Gridded
+from bayesdtr.regimes.optimum.msm import StructuralModel
+from bayesdtr.regimes.optimum.result import Result
+from bayesdtr.regimes.optimum.settings import Bootstrap, as_bootstrap
+from bayesdtr.regimes.study import Study
+from bayesdtr.regimes.support import SupportLimits
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.compute import Compute
+from bayesdtr.runtime.errors import InputError, require_count
+from bayesdtr.runtime.seeds import RandomSeed, stream
+from bayesdtr.search.design import even_grid, sobol
+from bayesdtr.search.loop import Strategy
+from bayesdtr.search.parameters import Choice
+from bayesdtr.search.region import Region
+from bayesdtr.search.space import MAX_GRID_POINTS
+from bayesdtr.search.stopping import Stopping, as_stopping
+
+type Grid = Mapping[str, Any] | pd.DataFrame | list[Mapping[str, Any]] | int
+
+
+def optimize(
+    study: Study,
+    *,
+    estimator: EstimatorLike = "dr",
+    emulator: Emulator | None = None,
+    design: Any = None,
+    steps: int | Stopping = 25,
+    acquisition: str = "expected_improvement",
+    bootstrap: int | Bootstrap = 500,
+    constraints: SupportLimits | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+    compute: Compute | None = None,
+) -> Result:
+    """Find the best regime by Gaussian-process emulation, with intervals from the Bayesian bootstrap.
+
+    The whole search runs on the observed data, which gives the recommendation, and again under each
+    replicate's weights. If every parameter is a `Choice`, all regimes are estimated instead.
+
+    Parameters
+    ----------
+    estimator
+        "dr", "ipw", "ipw_unnormalized", "gformula", an estimator object, or a function of
+        (study, regime, weights).
+    emulator
+        For the observed data; replicates use it with `Bootstrap.inference`.
+    design
+        The first regimes, as for `Search`. By default a grid of 13 for one parameter or 16 for two,
+        and otherwise 8 Sobol points for each.
+    steps
+        Regimes to add after the design, or a `Stopping`.
+    bootstrap
+        Replicates, or a `Bootstrap`.
+    constraints
+        What a regime needs from the data before it may be recommended.
+    """
+    analysis = Analysis(study, estimator, constraints, compute, random_seed)
+    bootstrap, stopping, emulator = (
+        as_bootstrap(bootstrap),
+        as_stopping(steps),
+        as_emulator(emulator),
+    )
+    if all(isinstance(parameter, Choice) for parameter in study.space.parameters.values()):
+        return _on_grid(analysis, {}, bootstrap, progressbar)
+    region = Region(study.space, analysis.support.allowed)
+    analysis.require_support(region.excluded, region.excluded_share)
+    strategy = Strategy(region, emulator, acquisition, study.direction)
+    method = Emulated(strategy, design, stopping, bootstrap, analysis.seed)
+    return analysis.run(
+        method, bootstrap.replicates, region.excluded, region.excluded_share, progressbar
+    )
+
+
+def grid_search(
+    study: Study,
+    grid: Grid = 1024,
+    *,
+    estimator: EstimatorLike = "dr",
+    bootstrap: int | Bootstrap = 500,
+    constraints: SupportLimits | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+    compute: Compute | None = None,
+) -> Result:
+    """Find the best regime of a grid. Other arguments are as for `optimize`.
+
+    `grid` maps each parameter to its values, or holds a regime in each row. A number asks for at most
+    that many regimes: an even grid for up to three parameters, and a Sobol set for more.
+    """
+    analysis = Analysis(study, estimator, constraints, compute, random_seed)
+    return _on_grid(analysis, grid, as_bootstrap(bootstrap), progressbar)
+
+
+def fit_msm(
+    study: Study,
+    formula: str,
+    grid: Grid = 1024,
+    *,
+    estimator: EstimatorLike = "dr",
+    bootstrap: int | Bootstrap = 500,
+    constraints: SupportLimits | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+    compute: Compute | None = None,
+) -> Result:
+    """Find the optimum, within the bounds, of a marginal structural model fitted on a grid.
+
+    `formula` is in the parameters, such as ``"x + I(x**2)"``. Other arguments are as for `grid_search`.
+    """
+    analysis = Analysis(study, estimator, constraints, compute, random_seed)
+    replicates = as_bootstrap(bootstrap).replicates
+    points, *excluded = _supported_grid(analysis, grid)
+    region = Region(study.space, analysis.support.allowed)
+    method = StructuralModel(formula, points, region, analysis.sign, study.n_patients)
+    return analysis.run(method, replicates, *excluded, progressbar)
+
+
+def _on_grid(analysis: Analysis, grid: Grid, bootstrap: Bootstrap, progressbar: bool) -> Result:
+    points, *excluded = _supported_grid(analysis, grid)
+    method = Gridded(points, analysis.sign, analysis.study.n_patients)
+    return analysis.run(method, bootstrap.replicates, *excluded, progressbar)
+
+
+def _supported_grid(analysis: Analysis, grid: Grid) -> tuple[Floats, Floats, float]:
+    """The regimes that the data support, the others, and the others' share."""
+    space = analysis.study.space
+    if isinstance(grid, Mapping):
+        points = space.grid(grid)
+    elif isinstance(grid, pd.DataFrame | list | tuple):
+        points = space.points(grid)
+        if not 0 < len(points) <= MAX_GRID_POINTS:
+            raise InputError(f"A grid needs 1 to {MAX_GRID_POINTS:,} regimes; got {len(points):,}.")
+    else:
+        require_count("grid, as a number of regimes,", grid, 2, MAX_GRID_POINTS)
+        if len(space) <= 3 or space.size <= grid:
+            points = even_grid(space, grid)
+        else:
+            points = space.from_unit(sobol(grid, len(space), stream(analysis.seed, "grid")))
+    allowed = analysis.support.allowed(points)
+    excluded, share = points[~allowed], 1 - float(allowed.mean())
+    analysis.require_support(excluded, share)
+    return points[allowed], excluded, share

@@ -1,0 +1,61 @@
+"""Lay a search and its replicates out as the groups of a DataTree."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesdtr.regimes.optimum.method import Finding
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.checkpoint import Record
+from bayesdtr.runtime.draws import as_chains
+from bayesdtr.search.parameters import Choice, Real
+from bayesdtr.search.space import Space
+
+
+def _drawn(array: np.ndarray, *dims: str) -> xr.DataArray:
+    """From (replicate, path, ...) to (chain, draw, ...)."""
+    chains = as_chains(array.reshape(-1, *array.shape[2:]), len(array))
+    coords = {"chain": np.arange(len(chains)), "draw": np.arange(chains.shape[1])}
+    return xr.DataArray(chains, coords, ("chain", "draw", *dims))
+
+
+def peak_draws(space: Space, steps: list[int], peaks: Floats, heights: Floats) -> xr.Dataset:
+    """Each parameter and the apparent value, by chain, draw and step."""
+    draws = {}
+    for column, (name, parameter) in enumerate(space.parameters.items()):
+        values = peaks[..., column].swapaxes(1, 2)
+        draws[name] = _drawn(
+            values if isinstance(parameter, Real) else values.astype(np.int64), "step"
+        )
+        if isinstance(parameter, Choice):
+            draws[name].attrs["codes"] = ", ".join(
+                f"{i}: {x}" for i, x in enumerate(parameter.options)
+            )
+    draws["apparent_value"] = _drawn(heights.swapaxes(1, 2), "step")
+    return xr.Dataset(draws, {"step": steps})
+
+
+def value_draws(value: Floats, static: Floats, comparators: list[str], paths: int) -> xr.Dataset:
+    """A replicate has one corrected value, which stands beside each of its paths."""
+    gain = value[:, None] - static
+    draws = {
+        "value": _drawn(value[:, None].repeat(paths, axis=1)),
+        "gain": _drawn(gain[:, None].repeat(paths, axis=1), "comparator"),
+    }
+    return xr.Dataset(draws, {"comparator": comparators})
+
+
+def search_group(space: Space, steps: list[int], finding: Finding) -> xr.Dataset:
+    return xr.Dataset(finding.search, {"parameter": list(space.names), "step": steps})
+
+
+def replicate_group(space: Space, record: Record, value: Floats, reference: Floats) -> xr.Dataset:
+    variables: dict[str, Any] = {
+        "best_regime": (("replicate", "parameter"), record["regime"]),
+        "value": ("replicate", value),
+        "uncorrected_value": ("replicate", record["recommended_value"]),
+        "reference_regime": (("regime", "parameter"), reference),
+        "reference_value": (("replicate", "regime"), record["partner_reference"]),
+    }
+    return xr.Dataset(variables, {"parameter": list(space.names)})
