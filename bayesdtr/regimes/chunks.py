@@ -8,3 +8,9 @@ def chunks(count: int, elements_each: int, budget: int = MEMORY_ELEMENTS) -> lis
     """Slices that cover `count` items, each within `budget` elements if one item is."""
     step = max(1, budget // max(1, elements_each))
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def replicate_blocks(replicates: int, patients: int, stages: int) -> list[range]:
+    """Indices of the replicates to refit together; a surface holds a few arrays for each stage."""
+    blocks = chunks(replicates, patients * stages, 2 * MEMORY_ELEMENTS)
+    return [range(replicates)[block] for block in blocks]

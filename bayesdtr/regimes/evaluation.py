@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdtr.regimes.chunks import chunks
+from bayesdtr.regimes.chunks import replicate_blocks
 from bayesdtr.regimes.diagnostics import diagnose
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.labels import Regimes, read_regimes, regime_name
@@ -59,7 +59,7 @@ class Evaluation:
         `reference` is a regime's position or label, or a comparator such as "observed care".
         `probability_better` follows the study's direction, and counts a tie as half.
         """
-        posterior = self.idata["posterior"]
+        posterior = self.idata["posterior"].to_dataset()
         others = posterior["comparator_value"].rename(comparator="regime")
         regimes = posterior["regime"].values.tolist()
         if isinstance(reference, int | np.integer):
@@ -114,8 +114,8 @@ def evaluate(
     estimate = _values(prepared, observed_weights(study), points)
     draws = xr.concat(
         [
-            _values(prepared, replicate_weights(study, seed, range(replicates)[block]), points)
-            for block in chunks(replicates, study.n_patients * len(study.stages))
+            _values(prepared, replicate_weights(study, seed, block), points)
+            for block in replicate_blocks(replicates, study.n_patients, len(study.stages))
         ],
         dim="replicate",
     )

@@ -71,7 +71,7 @@ def _last_stage(
             seen = ~np.any([table.empty(name) for name in inputs], axis=0)
             last[treated | (index == 0) | (reached & (seen | (last < last_treated)))] = index
     if (unexplained := lost & (last < last_treated)).any():
-        index = last_treated[unexplained].min()
+        index = int(last_treated[unexplained].min())
         raise InputError(
             f"The outcome {outcome!r} is missing for {table.name_rows(unexplained)}, some last "
             f"seen at stage {index + 1}. Give that stage censoring=, a formula for staying in the "

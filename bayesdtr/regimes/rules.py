@@ -189,7 +189,8 @@ class FunctionRule:
         self, history: pd.DataFrame, regime: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         spare = [history.copy(deep=False), dict(regime)]
-        positional, named = [], {}
+        positional: list[Any] = []
+        named: dict[str, Any] = {}
         for argument in self._arguments:
             name = argument.name
             if argument.kind is argument.VAR_KEYWORD:

@@ -11,49 +11,70 @@ predictions to the previous stage's moments. For a follower Q_k equals V_k, so o
 in tiles of (replicate, regime, patient) that stay in the processor's cache.
 """
 
-import itertools
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdtr.regimes.chunks import CACHE_ELEMENTS, chunks
+from bayesdtr.regimes.estimators.leverage import LostResiduals
 from bayesdtr.regimes.estimators.weighting import AssignmentSurface, following, ratio
 from bayesdtr.regimes.nuisance.outcome import OutcomeModels
 from bayesdtr.regimes.rules import Codes
-from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study
 
+type Rows = slice | Integers
+
 _AVERAGE = -1  # the "stage" before the first
-_TILE_REGIMES = 64
+_TILE_REGIMES = 128
+_TILE_ELEMENTS = 2 * CACHE_ELEMENTS
 
 
 class RegressionSurface(AssignmentSurface):
     """`combined` holds replicate times inverse weights by stage; None gives the g-formula."""
 
     def __init__(
-        self, study: "Study", weights: Floats, models: OutcomeModels, combined: list[Floats] | None
+        self,
+        study: "Study",
+        weights: Floats,
+        models: OutcomeModels,
+        combined: list[Floats] | None,
+        lost: LostResiduals | None,
     ) -> None:
         super().__init__(study, weights)
         self.regressions, self.handoffs = models.regressions, models.handoffs
-        self.combined = combined
+        self.combined, self.lost = combined, lost
         self.own, self.effects = self.regressions[-1].predictions(study.outcome, weights)
 
-    def _finish(self, values: Floats, follows: Booleans) -> Floats:
+    def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
+        follows = following(self.study, assigned)
+        values = self._estimates(assigned, follows)
         if self.combined is None:  # otherwise a total weight of 0 has said so already
-            values[:, ~(follows & self.study.decisions[-1].stays).any(axis=1)] = np.nan
+            values[:, ~(follows[-1] & self.study.decisions[-1].stays).any(axis=1)] = np.nan
+        elif self.lost:
+            values += self.lost.spread(assigned, follows, self.combined)
         return values.clip(0, 1) if self.study.binary else values
+
+    @abstractmethod
+    def _estimates(self, assigned: Sequence[Codes], follows: list[Booleans]) -> Floats: ...
 
 
 class OneStageSurface(RegressionSurface):
     """With one stage no regression depends on the regime, and values are plain matrix products."""
 
     def __init__(
-        self, study: "Study", weights: Floats, models: OutcomeModels, combined: list[Floats] | None
+        self,
+        study: "Study",
+        weights: Floats,
+        models: OutcomeModels,
+        combined: list[Floats] | None,
+        lost: LostResiduals | None,
     ) -> None:
-        super().__init__(study, weights, models, combined)
+        super().__init__(study, weights, models, combined, lost)
         regression = self.regressions[0]
         own = np.where(regression.modelled, self.own, study.outcome)
         self._gains = [weights * effect / study.n_patients for effect in self.effects]
@@ -62,22 +83,26 @@ class OneStageSurface(RegressionSurface):
             self._first_arm -= gain @ (regression.received == arm)[:, None]
         self._residuals = combined[0] * (study.outcome - own) if combined else None
 
-    def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
-        (follows,) = following(self.study, assigned)
-        values = self._first_arm.repeat(len(follows), axis=1)
+    def _estimates(self, assigned: Sequence[Codes], follows: list[Booleans]) -> Floats:
+        values = self._first_arm.repeat(len(assigned[0]), axis=1)
         for arm, gain in enumerate(self._gains, start=1):
             values += gain @ (assigned[0] == arm).astype(float).T
         if self.combined:
-            followers = follows.astype(float).T
+            followers = follows[0].astype(float).T
             values += ratio(self._residuals @ followers, self.combined[0] @ followers)
-        return self._finish(values, follows)
+        return values
 
 
 class ManyStageSurface(RegressionSurface):
     def __init__(
-        self, study: "Study", weights: Floats, models: OutcomeModels, combined: list[Floats] | None
+        self,
+        study: "Study",
+        weights: Floats,
+        models: OutcomeModels,
+        combined: list[Floats] | None,
+        lost: LostResiduals | None,
     ) -> None:
-        super().__init__(study, weights, models, combined)
+        super().__init__(study, weights, models, combined, lost)
         earlier = self.regressions[:-1]
         self.inverse_grams = [regression.inverse_grams(weights) for regression in earlier]
         # What outcomes that are handed straight back give to a stage's moments.
@@ -86,9 +111,8 @@ class ManyStageSurface(RegressionSurface):
             for k, r in enumerate(earlier)
         ]
 
-    def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
-        follows = following(self.study, assigned)
-        return self._finish(_BackwardPass(self, assigned, follows).values(), follows[-1])
+    def _estimates(self, assigned: Sequence[Codes], follows: list[Booleans]) -> Floats:
+        return _BackwardPass(self, assigned, follows).values()
 
     def _elements_per_regime(self) -> int:
         columns = sum(len(regression.penalty) for regression in self.regressions)
@@ -106,6 +130,9 @@ class _BackwardPass:
         self.moments = [m[:, None].repeat(regimes, axis=1) for m in surface.outcome_moments]
         self.average = np.zeros(self.shape)
         self.residuals = np.zeros((len(assigned), replicates, regimes))
+        # Reused by every tile: fresh arrays of this size cost more in page faults than in sums.
+        tile = min(_TILE_ELEMENTS, replicates * regimes * surface.study.n_patients)
+        self.buffers = np.empty(tile), np.empty(tile)
 
     def values(self) -> Floats:
         surface, study = self.surface, self.surface.study
@@ -127,69 +154,91 @@ class _BackwardPass:
         last = stage == len(self.moments)
         coefficients = None if last else self.moments[stage] @ surface.inverse_grams[stage]
         height = min(regimes, _TILE_REGIMES)
-        for block, rows in itertools.product(
-            chunks(regimes, 1, height), chunks(surface.study.n_patients, height, CACHE_ELEMENTS)
-        ):
-            tile = _Tile(self, stage, block, rows)
-            for batch in chunks(replicates, height * (rows.stop - rows.start), CACHE_ELEMENTS):
-                tile.hand_back(batch, tile.predict(batch, coefficients))
+        for block in chunks(regimes, 1, height):
+            for rows in self._runs_of_patients(stage, block, height):
+                tile = _Tile(self, stage, block, rows)
+                for batch in chunks(replicates, tile.size, _TILE_ELEMENTS):
+                    tile.hand_back(batch, tile.predict(batch, coefficients))
+
+    def _runs_of_patients(self, stage: int, block: slice, height: int) -> Sequence[Rows]:
+        """Skips those whose prediction nothing uses, if there is enough work to repay copying."""
+        surface = self.surface
+        if stage == 0 or self.shape[0] * height < _TILE_REGIMES:
+            return chunks(surface.study.n_patients, height, _TILE_ELEMENTS)
+        needed = np.zeros(surface.study.n_patients, dtype=bool)
+        for k, takers in surface.handoffs[stage].items():
+            if k != _AVERAGE:
+                takers = takers & (surface.regressions[k].fitted | self.follows[k][block].any(0))
+            needed |= takers
+        patients = np.flatnonzero(needed)
+        return [patients[run] for run in chunks(len(patients), height, _TILE_ELEMENTS)]
 
 
 class _Tile:
     """One stage, a few regimes and a run of patients: what all replicates share."""
 
-    def __init__(self, sums: _BackwardPass, stage: int, block: slice, rows: slice) -> None:
-        self.sums, self.surface = sums, sums.surface
-        self.stage, self.block, self.rows = stage, block, rows
-        self.regression = self.surface.regressions[stage]
-        self.switches = self.regression.switches(sums.assigned[stage][block, rows], rows)
-        self.takers = {k: mask[rows] for k, mask in self.surface.handoffs[stage].items()}
-        self.designs = {}
-        for k in self.takers.keys() - {_AVERAGE}:
-            earlier = self.surface.regressions[k]
-            self.designs[k] = (
-                earlier.design[rows] * (self.takers[k] & earlier.fitted[rows])[:, None]
-            )
-        self.followers = {}
-        if self.surface.combined:
-            self.followers[stage] = -sums.follows[stage][block, rows].astype(float)
-            for k in self.designs:
-                self.followers[k] = (sums.follows[k][block, rows] & self.takers[k]).astype(float)
+    def __init__(self, sums: _BackwardPass, stage: int, block: slice, rows: Rows) -> None:
+        self.sums, self.surface, self.block, self.rows = sums, sums.surface, block, rows
+        surface, regression = self.surface, self.surface.regressions[stage]
+        assigned = sums.assigned[stage][block, rows]
+        self.shape, self.size = assigned.shape, assigned.size
+        self.switches = regression.switches(np.ascontiguousarray(assigned), rows)
+        if stage < len(sums.moments):
+            self.design, self.varying = regression.design[rows].T, regression.varying
+            self.shifts = [shift[rows].T for shift in regression.shifts]
+        takers = {k: mask[rows] for k, mask in surface.handoffs[stage].items()}
+        self.averaged = takers.pop(_AVERAGE, None)
+        self.earlier = {
+            k: (surface.regressions[k].design[rows], mask & surface.regressions[k].fitted[rows])
+            for k, mask in takers.items()
+        }
+        # A prediction enters its own stage's residuals with a minus, and its taker's with a plus.
+        signs = {stage: -1.0, **takers} if surface.combined else {}
+        self.followers = {
+            k: np.multiply(sums.follows[k][block, rows], sign, dtype=float, order="C")
+            for k, sign in signs.items()
+        }
 
     def predict(self, batch: slice, coefficients: Floats | None) -> Floats:
         """V for this stage, shaped (replicate, regime, patient)."""
-        regression, rows = self.regression, self.rows
+        predictions, scratch = self._buffers(batch)
         if coefficients is None:
-            own = self.surface.own[batch, None, rows]
-            predictions = own.repeat(self.block.stop - self.block.start, axis=1)
+            predictions[:] = self.surface.own[batch, None, self.rows]
             for switch, effect in zip(self.switches, self.surface.effects, strict=True):
-                predictions += switch * effect[batch, None, rows]
+                predictions += np.multiply(switch, effect[batch, None, self.rows], out=scratch)
             return predictions
-        chosen = coefficients[batch, self.block]
-        predictions = _product(chosen, regression.design[rows].T)
-        for switch, shift in zip(self.switches, regression.shifts, strict=True):
-            effect = _product(chosen[:, :, regression.varying], shift[rows].T)
-            effect *= switch
-            predictions += effect
+        chosen = _flat(coefficients[batch, self.block])
+        np.matmul(chosen, self.design, out=_flat(predictions))
+        for switch, shift in zip(self.switches, self.shifts, strict=True):
+            np.matmul(chosen[:, self.varying], shift, out=_flat(scratch))
+            scratch *= switch
+            predictions += scratch
         return predictions
 
     def hand_back(self, batch: slice, predictions: Floats) -> None:
-        sums, block, rows = self.sums, self.block, self.rows
+        sums, block, rows, (_, scratch) = self.sums, self.block, self.rows, self._buffers(batch)
         for k, followers in self.followers.items():
             assert self.surface.combined
-            combined = self.surface.combined[k][batch, rows, None]
-            sums.residuals[k, batch, block] += ((predictions * followers) @ combined)[:, :, 0]
+            np.multiply(predictions, followers, out=scratch)
+            sums.residuals[k, batch, block] += _sums(scratch, self.surface.combined[k][batch, rows])
         weights = self.surface.weights[batch, rows]
-        if _AVERAGE in self.takers:
-            first = (weights * self.takers[_AVERAGE])[:, :, None]
-            sums.average[batch, block] += (predictions @ first)[:, :, 0]
-        if self.designs:
-            predictions *= weights[:, None]
-        for k, design in self.designs.items():
-            sums.moments[k][batch, block] += _product(predictions, design)
+        if self.averaged is not None:
+            sums.average[batch, block] += _sums(predictions, weights * self.averaged)
+        for k, (design, fitted) in self.earlier.items():
+            np.multiply(predictions, (weights * fitted)[:, None], out=scratch)
+            sums.moments[k][batch, block] += (_flat(scratch) @ design).reshape(
+                *scratch.shape[:2], -1
+            )
+
+    def _buffers(self, batch: slice) -> list[Floats]:
+        count = batch.stop - batch.start
+        return [x[: count * self.size].reshape(count, *self.shape) for x in self.sums.buffers]
 
 
-def _product(stack: Floats, matrix: Floats) -> Floats:
-    """`stack @ matrix` as one matrix product rather than one for each replicate."""
-    replicates, regimes, size = stack.shape
-    return (stack.reshape(replicates * regimes, size) @ matrix).reshape(replicates, regimes, -1)
+def _flat(stack: Floats) -> Floats:
+    """Replicates and regimes as the rows of one matrix, which makes one large product of many."""
+    return stack.reshape(-1, stack.shape[-1])
+
+
+def _sums(stack: Floats, weights: Floats) -> Floats:
+    return (stack @ weights[:, :, None])[:, :, 0]

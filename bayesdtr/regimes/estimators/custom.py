@@ -65,7 +65,7 @@ class _Surface:
         return values
 
     def static_values(self) -> dict[str, Floats]:
-        own = getattr(self.inner, "static_values", dict)()
+        own: dict[str, Floats] = getattr(self.inner, "static_values", dict)()
         return {OBSERVED_CARE: observed_care(self.study, self.weights), **own}
 
 

@@ -11,6 +11,7 @@ from bayesdtr.regimes.estimators.backward import (
     OneStageSurface,
     RegressionSurface,
 )
+from bayesdtr.regimes.estimators.leverage import LostResiduals
 from bayesdtr.regimes.estimators.weighting import (
     check_max_weight,
     design_notices,
@@ -18,9 +19,9 @@ from bayesdtr.regimes.estimators.weighting import (
     weighting_notices,
 )
 from bayesdtr.regimes.nuisance.outcome import OutcomeModels
-from bayesdtr.regimes.weights import with_mean_one
+from bayesdtr.regimes.weights import observed_weights, with_mean_one
 from bayesdtr.runtime.arrays import Floats
-from bayesdtr.runtime.errors import require_option
+from bayesdtr.runtime.errors import InputError, require_option
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study
@@ -41,14 +42,20 @@ class DoublyRobust:
         that the family of regimes can give them; "everyone" fits it on all.
     max_weight
         Truncate inverse probability weights here, which leans more on the outcome models.
+    leverage
+        Widen the bootstrap by what the outcome models' overfitting takes from it. Estimates on the
+        observed data do not change.
     """
 
     fit_on: str = "family"
     max_weight: float | None = None
+    leverage: bool = True
 
     def __post_init__(self) -> None:
         require_option("fit_on", self.fit_on, _FIT_ON)
         check_max_weight(self.max_weight)
+        if not isinstance(self.leverage, bool):
+            raise InputError(f"leverage must be True or False; got {self.leverage!r}.")
 
     @property
     def name(self) -> str:
@@ -58,7 +65,7 @@ class DoublyRobust:
         return {"name": self.name, **asdict(self)}
 
     def prepare(self, study: "Study") -> "PreparedRegressions":
-        return PreparedRegressions(study, self.fit_on, augmented=True, max_weight=self.max_weight)
+        return PreparedRegressions(study, self.fit_on, self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,16 +95,16 @@ class GFormula:
     def prepare(self, study: "Study") -> "PreparedRegressions":
         specified = all(stage.outcome_model for stage in study.stages)
         fit_on = self.fit_on or ("everyone" if specified else "family")
-        return PreparedRegressions(study, fit_on, augmented=False, max_weight=None)
+        return PreparedRegressions(study, fit_on, None)
 
 
 class PreparedRegressions:
-    def __init__(
-        self, study: "Study", fit_on: str, *, augmented: bool, max_weight: float | None
-    ) -> None:
-        self.study, self.augmented, self.max_weight = study, augmented, max_weight
+    def __init__(self, study: "Study", fit_on: str, augmented: DoublyRobust | None) -> None:
+        self.study, self.augmented = study, augmented
+        self.max_weight = augmented.max_weight if augmented else None
         self.restricted = fit_on == "family" and not all(d.in_family.all() for d in study.decisions)
         self.models = OutcomeModels(study, family_only=self.restricted)
+        self._lost: dict[OutcomeModels, LostResiduals] = {}
         parameters = study.space.parameters.values()
         self.low = np.array([parameter.low for parameter in parameters])
         self.high = np.array([parameter.high for parameter in parameters])
@@ -105,6 +112,17 @@ class PreparedRegressions:
     @cached_property
     def models_on_everyone(self) -> OutcomeModels:
         return OutcomeModels(self.study, family_only=False)
+
+    def combined(self, weights: Floats) -> list[Floats]:
+        """Patient weights times inverse probability weights, by stage."""
+        inverses = self.study.probabilities.inverse(weights)
+        return [weights * truncated(inverse, self.max_weight) for inverse in inverses]
+
+    def lost_residuals(self, models: OutcomeModels) -> LostResiduals:
+        if models not in self._lost:
+            observed = [row for (row,) in self.combined(observed_weights(self.study))]
+            self._lost[models] = LostResiduals(self.study, models, observed)
+        return self._lost[models]
 
     def surface(self, weights: Floats) -> "SequentialSurface":
         return SequentialSurface(self, with_mean_one(weights))
@@ -120,15 +138,15 @@ class SequentialSurface:
 
     def __init__(self, prepared: PreparedRegressions, weights: Floats) -> None:
         self._prepared, self._weights = prepared, weights
-        self._combined = None
-        if prepared.augmented:
-            inverses = prepared.study.probabilities.inverse(weights)
-            self._combined = [weights * truncated(x, prepared.max_weight) for x in inverses]
+        self._combined = prepared.combined(weights) if prepared.augmented else None
+        resampled = (weights != prepared.study.sampling_weights).any()
+        self._widened = resampled and prepared.augmented and prepared.augmented.leverage
         self._family = self._fit(prepared.models)
 
     def _fit(self, models: OutcomeModels) -> RegressionSurface:
         kind = OneStageSurface if len(models.regressions) == 1 else ManyStageSurface
-        return kind(self._prepared.study, self._weights, models, self._combined)
+        lost = self._prepared.lost_residuals(models) if self._widened else None
+        return kind(self._prepared.study, self._weights, models, self._combined, lost)
 
     @cached_property
     def _beyond(self) -> RegressionSurface:

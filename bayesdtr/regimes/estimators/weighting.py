@@ -64,7 +64,7 @@ def weighting_notices(study: "Study", max_weight: float | None) -> list[str]:
         *_, inverse = study.probabilities.inverse(observed_weights(study))
         notices.append(
             f"Weights are truncated at {max_weight:g}: {(inverse > max_weight).sum():,} of "
-            f"{np.count_nonzero(inverse):,} patients exceed it (the largest is {inverse.max():.3g})."
+            f"{np.count_nonzero(inverse):,} patients exceed it (largest {inverse.max():.3g})."
         )
     return notices
 

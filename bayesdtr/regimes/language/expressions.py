@@ -175,7 +175,9 @@ class Compiler:
         parts = [self.condition(test), self.quantity(body), self.quantity(orelse)]
         kinds = {part.kind for part in parts[1:]}
         kind: Kind = "text" if "text" in kinds else "number" if "number" in kinds else "condition"
-        return combine(_unknown_where if parts[0].gaps else np.where, parts, kind)
+        if parts[0].gaps:
+            return combine(_unknown_where, parts, kind)
+        return combine(np.where, parts, kind)
 
 
 def _parameter(space: Space, name: str) -> Quantity:

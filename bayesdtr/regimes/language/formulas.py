@@ -59,7 +59,7 @@ class Factor:
         values = values.astype(float)
         self._refuse_undefined(values[: rows.sum()], tables[0], rows)
         values[np.isinf(values)] = np.nan
-        return self._transformed(values, rows.sum()) if self.transform else values[:, None]
+        return self._transformed(values, int(rows.sum())) if self.transform else values[:, None]
 
     def _refuse_undefined(self, values: Floats, table: Table, rows: Booleans) -> None:
         undefined = rows.copy()

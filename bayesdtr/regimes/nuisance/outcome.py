@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import expit
 
+from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.decisions import Decision, spread_regimes
 from bayesdtr.regimes.language.formulas import Formula
 from bayesdtr.regimes.nuisance.basis import Basis
@@ -22,7 +23,7 @@ from bayesdtr.regimes.nuisance.smoothing import smooth
 from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.table import Table
-from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study
@@ -46,7 +47,7 @@ class Regression:
         grams = weighted_grams(self.design, weights * self.fitted)
         return np.linalg.inv(grams + np.diag(self.penalty))
 
-    def switches(self, assigned: Codes, rows: slice = slice(None)) -> list[Floats]:
+    def switches(self, assigned: Codes, rows: slice | Integers = slice(None)) -> list[Floats]:
         """How far each regime moves each patient along each shift: -1, 0 or 1."""
         received = self.received[rows]
         return [
@@ -62,12 +63,35 @@ class Regression:
         else:
             moments = (weights * (self.fitted * outcome)) @ self.design
             coefficients = (self.inverse_grams(weights) @ moments[:, :, None])[:, :, 0]
-        own = coefficients @ self.design.T
-        effects = [coefficients[:, self.varying] @ shift.T for shift in self.shifts]
+        own, effects = self.linear_predictions(coefficients)
         if not self.logistic:
             return own, effects
         first = own - sum(x * (self.received == arm) for arm, x in enumerate(effects, start=1))
         return expit(own) * self.modelled, [expit(first + x) - expit(first) for x in effects]
+
+    def linear_predictions(self, coefficients: Floats) -> tuple[Floats, list[Floats]]:
+        effects = [coefficients[:, self.varying] @ shift.T for shift in self.shifts]
+        return coefficients @ self.design.T, effects
+
+    def step_back(
+        self, own: Floats, effects: list[Floats], assigned: Codes, targets: Floats
+    ) -> Floats:
+        """The previous stage's targets, shaped (regime, patient), from this stage's predictions."""
+        predictions = np.broadcast_to(own, assigned.shape).copy()
+        for switch, effect in zip(self.switches(assigned), effects, strict=True):
+            predictions += switch * effect
+        return predictions if self.modelled.all() else np.where(self.modelled, predictions, targets)
+
+    def leverage(self, weights: Floats) -> Floats:
+        """How much each patient's own target moves their prediction, under one row of weights."""
+        precision = weights * self.fitted
+        penalty = self.penalty
+        if self.logistic:
+            chances = expit(self.design @ self.logistic.start[0])
+            precision, penalty = precision * chances * (1 - chances), self.logistic.penalty[0]
+        inverse = np.linalg.inv(weighted_grams(self.design, precision)[0] + np.diag(penalty))
+        blocks = [self.design[rows] for rows in chunks(len(self.design), len(penalty))]
+        return precision[0] * np.concatenate([((x @ inverse) * x).sum(axis=1) for x in blocks])
 
 
 class OutcomeModels:
@@ -126,14 +150,14 @@ class OutcomeModels:
         return Regression(received, modelled, fitted, design, varying, shifts, penalty, [])
 
     def _step_back(self, regression: Regression, targets: Floats, assigned: Codes) -> Floats:
-        earlier = np.empty(assigned.shape)
         weights = self._study.sampling_weights[None]
-        for row, target in enumerate(np.broadcast_to(targets, assigned.shape)):
-            if row < len(targets):
-                own, effects = regression.predictions(target, weights)
-            moves = zip(regression.switches(assigned[row]), effects, strict=True)
-            earlier[row] = np.where(regression.modelled, own + sum(s * x for s, x in moves), target)
-        return earlier
+        if regression.logistic:
+            own, effects = regression.predictions(self._study.outcome, weights)
+        else:
+            moments = (targets * (weights * regression.fitted)) @ regression.design
+            coefficients = moments @ regression.inverse_grams(weights)[0]
+            own, effects = regression.linear_predictions(coefficients)
+        return regression.step_back(own, effects, assigned, targets)
 
 
 def _from_formula(

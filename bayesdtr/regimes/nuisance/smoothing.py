@@ -11,7 +11,7 @@ from bayesdtr.runtime.arrays import Floats, Integers
 _UPDATES = 30  # a fixed number, so that rounding cannot change where it stops
 _WEAK_PENALTY = 0.01  # a hundredth of one patient's information
 _LARGEST_PENALTY = 1e9
-_NEGLIGIBLE = 0.1  # effective degrees of freedom for each column
+_NEGLIGIBLE = 1 / 3  # effective degrees of freedom for each column
 
 
 def smooth(basis: Basis, stage: int, targets: Floats, weights: Floats) -> tuple[list[Term], Floats]:
@@ -27,7 +27,7 @@ def smooth(basis: Basis, stage: int, targets: Floats, weights: Floats) -> tuple[
         moments += weighted @ centred[:, rows].T
     total = float((centred**2 @ weights).mean())
     groups = np.repeat(_group_codes(terms), widths)
-    penalty, freedom = _learn_penalty(gram, moments, total, np.count_nonzero(weights), groups)
+    penalty, freedom = _learn_penalty(gram, moments, total, int((weights > 0).sum()), groups)
     used = np.add.reduceat(freedom, np.cumsum([0, *widths[:-1]])) / widths
     kept = [not term.optional or use > _NEGLIGIBLE for term, use in zip(terms, used, strict=True)]
     return [t for t, keep in zip(terms, kept, strict=True) if keep], penalty[
@@ -54,7 +54,7 @@ def _learn_penalty(
         freedom = np.maximum(1 - penalty * np.diag(inverse), 0)
         squares = (coefficients**2).mean(axis=1)
         residual = total - (coefficients * moments).sum(axis=0).mean() - penalty @ squares
-        noise = max(residual, 1e-10 * total) / max(patients - freedom.sum(), 1)
+        noise = max(residual, 1e-10 * total) / max(patients - float(freedom.sum()), 1.0)
         size, used = np.bincount(groups, squares), np.bincount(groups, freedom)
         informed = (size > 0) & (used > 1e-9)
         update = np.full(len(size), _LARGEST_PENALTY)

@@ -1,0 +1,60 @@
+"""Restore the spread that fitting takes out of the bootstrap.
+
+A patient with leverage h pulls the outcome model towards their own outcome, which shrinks their
+residual by 1 - h, and with it the bootstrap's spread. Each replicate therefore also reweights the
+part that went missing, residual * h / (1 - h). The term is 0 under the observed weights, vanishes
+as n grows, and for the mean of a cell of m patients turns a variance that is (m - 1) / (m + 1) of
+the unbiased one into m² / (m² - 1) of it.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdtr.regimes.estimators.weighting import ratio
+from bayesdtr.regimes.nuisance.outcome import OutcomeModels
+from bayesdtr.regimes.rules import Codes
+from bayesdtr.runtime.arrays import Booleans, Floats
+
+if TYPE_CHECKING:
+    from bayesdtr.regimes.study import Study
+
+_MAX_LEVERAGE = 2 / 3  # beyond it, the residual says too little about the noise to scale up
+
+
+class LostResiduals:
+    """`observed` holds each stage's inverse probability times sampling weights."""
+
+    def __init__(self, study: "Study", models: OutcomeModels, observed: Sequence[Floats]) -> None:
+        self._outcome, self._observed = study.outcome, observed
+        self._regressions = models.regressions
+        weights = study.sampling_weights[None]
+        self._own, self._effects = self._regressions[-1].predictions(study.outcome, weights)
+        self._solvers, self._factors = [], []
+        for regression in self._regressions:
+            leverage = np.minimum(regression.leverage(weights), _MAX_LEVERAGE)
+            self._factors.append(leverage / (1 - leverage))
+            self._solvers.append(regression.inverse_grams(weights)[0])
+        self._weights = [weights[0] * regression.fitted for regression in self._regressions]
+
+    def spread(
+        self, assigned: Sequence[Codes], follows: Sequence[Booleans], combined: Sequence[Floats]
+    ) -> Floats:
+        """What to add to the values, shaped (replicate, regime)."""
+        total, targets = 0.0, self._outcome[None]
+        for stage in reversed(range(len(assigned))):
+            regression = self._regressions[stage]
+            if stage == len(assigned) - 1:
+                own, effects = self._own, self._effects
+            else:
+                moments = (targets * self._weights[stage]) @ regression.design
+                own, effects = regression.linear_predictions(moments @ self._solvers[stage])
+            followers = follows[stage].astype(float)
+            lost = followers * ((targets - own) * self._factors[stage])
+            observed = self._observed[stage]
+            lost -= followers * ratio(lost @ observed, followers @ observed)[:, None]
+            total = total + ratio(combined[stage] @ lost.T, combined[stage] @ followers.T)
+            if stage:
+                targets = regression.step_back(own, effects, assigned[stage], targets)
+        return np.asarray(total)
