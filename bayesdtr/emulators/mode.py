@@ -18,7 +18,7 @@ _STARTS: tuple[dict[str, float], ...] = (
 )
 # In default prior SDs. A flat likelihood would otherwise send estimates to zero or infinity.
 _LIKELIHOOD_BOUND = 5.0
-_STEPS_BETWEEN_RESTARTS = 4
+_STEPS_BETWEEN_RESTARTS = 2
 
 
 class Mode(NamedTuple):

@@ -26,7 +26,6 @@ from bayesdtr.search.region import Region
 from bayesdtr.search.stopping import Stopping
 
 SIGNS = {"maximize": 1.0, "minimize": -1.0}
-_SAME_POINT = 1e-6  # distance in the unit cube
 _ROUGH_DRAWS = 6
 
 
@@ -86,7 +85,7 @@ class BaseLoop(ABC):
 
     def is_new(self, points: Floats) -> Booleans:
         taken = np.concatenate([self.points, self.pending])
-        return self.distances(points, taken).min(axis=1, initial=np.inf) > _SAME_POINT
+        return self.distances(points, taken).min(axis=1, initial=np.inf) > self.region.resolution
 
     @property
     def _repeats_points(self) -> bool:
@@ -95,10 +94,12 @@ class BaseLoop(ABC):
     def _acceptable(self, points: Floats) -> Booleans:
         return self.region.probably_allows(points) & (self._repeats_points or self.is_new(points))
 
-    def _acceptable_and_safe(self, points: Floats) -> Booleans:
+    def is_safe(self, points: Floats) -> Booleans:
         """Failures say nothing of the surface, so keep to where the nearest point succeeded."""
-        nearest = self.distances(points, self.points).argmin(axis=1)
-        return self._acceptable(points) & self.succeeded[nearest]
+        return self.succeeded[self.distances(points, self.points).argmin(axis=1)]
+
+    def _acceptable_and_safe(self, points: Floats) -> Booleans:
+        return self._acceptable(points) & self.is_safe(points)
 
     def propose(self, among: Floats | None = None, *, watch_plateau: bool = False) -> Floats | None:
         """The next point, from `among` if given; None when no point is left to try."""
@@ -110,7 +111,12 @@ class BaseLoop(ABC):
         return found[0]
 
     def _highest(
-        self, score: Score, candidates: Candidates, among: Floats | None, **options: Any
+        self,
+        score: Score,
+        candidates: Candidates,
+        among: Floats | None,
+        within: Region | None = None,
+        **options: Any,
     ) -> tuple[Floats, float] | None:
         """The best point that may be tried, away from failures if possible, and its score."""
         failures = not self.succeeded.all()
@@ -119,7 +125,7 @@ class BaseLoop(ABC):
                 if len(open_ := among[acceptable(among)]):
                     scores = score(self.encoding.inputs(open_))
                     return open_[scores.argmax()], float(scores.max())
-            elif found := maximize(score, self.region, candidates, acceptable, **options):
+            elif found := maximize(score, within or self.region, candidates, acceptable, **options):
                 return found
         return None
 
@@ -128,7 +134,7 @@ class BaseLoop(ABC):
         points = self.region.cover(self.region.effort, self._rng) if among is None else among
         taken = np.concatenate([self.points, self.pending])
         gaps = self.distances(points, taken).min(axis=1, initial=np.inf)
-        if gaps.max(initial=0) <= _SAME_POINT:
+        if gaps.max(initial=0) <= self.region.resolution:
             return None
         self.improvements.append(math.nan)
         return points[gaps.argmax()]

@@ -22,11 +22,20 @@ def _lattice(count: int, dimensions: int) -> Floats:
 
 
 class Region:
-    """A space, less any points that `allowed` rules out."""
+    """A space, less any points that `allowed` rules out.
 
-    def __init__(self, space: Space, allowed: Callable[[Floats], Booleans] | None = None) -> None:
+    Points within `resolution` of each other, in the unit cube, count as the same point.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        allowed: Callable[[Floats], Booleans] | None = None,
+        resolution: float = 1e-6,
+    ) -> None:
         self.space, self.encoding, self._allowed = space, Encoding(space), allowed
         self.enumerated = space.size <= _MOST_ENUMERATED
+        self.resolution = 1e-6 if self.enumerated else resolution
         self.excluded, self.excluded_share = np.empty((0, len(space))), 0.0  # of a scan
         self._pool: Floats | None = None  # allowed points, where not any point will do
         if self.enumerated or allowed:

@@ -1,6 +1,7 @@
 """What a reader of a result should be told about its optimum."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -31,20 +32,20 @@ def bound_notices(space: Space, regime: Floats, searched: Floats | None = None) 
 
 
 def modes(parameter: Real | Integer, draws: Floats) -> list[tuple[float, float]]:
-    """The place and share of each mode: a hill with a valley under half its height beside it."""
-    counts, edges = np.histogram(parameter.to_unit(draws).clip(0, 1), _BINS, (0, 1))
+    """The median and share of each mode: a hill with a valley under half its height beside it."""
+    unit = parameter.to_unit(draws).clip(0, 1)
+    counts, edges = np.histogram(unit, _BINS, (0, 1))
     # Gaps between the values of a grid are no valleys.
-    gaps = np.diff(np.unique(parameter.to_unit(draws)))
+    gaps = np.diff(np.unique(unit))
     width = max(0.05, 0.7 * gaps.min() if len(gaps) > 1 else 0)
     density = np.pad(gaussian_filter1d(counts / counts.sum(), width * _BINS), 1)
     tops, shape = find_peaks(density, prominence=0)
     tops = tops[shape["prominences"] >= density[tops] / 2] - 1
-    valleys = [a + density[a + 1 : b + 1].argmin() for a, b in zip(tops, tops[1:], strict=False)]
-    shares = [part.sum() / counts.sum() for part in np.split(counts, valleys)]
-    places = parameter.from_unit((edges[tops] + edges[tops + 1]) / 2)
-    return [
-        (x, share) for x, share in zip(places, shares, strict=True) if share >= _LEAST_MODE_SHARE
-    ]
+    valleys = [a + density[a + 1 : b + 1].argmin() for a, b in pairwise(tops)]
+    hill = np.searchsorted(edges[valleys], unit)
+    shares = np.bincount(hill) / len(draws)
+    large = np.flatnonzero(shares >= _LEAST_MODE_SHARE)
+    return [(float(np.median(draws[hill == index])), shares[index]) for index in large]
 
 
 def mode_notices(space: Space, optima: Floats) -> Iterator[str]:

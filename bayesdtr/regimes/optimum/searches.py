@@ -73,7 +73,10 @@ def optimize(
     )
     if all(isinstance(parameter, Choice) for parameter in study.space.parameters.values()):
         return _on_grid(analysis, {}, bootstrap, progressbar)
-    region = Region(study.space, analysis.support.allowed)
+    # An estimate is a step function of the parameters. Regimes this close share nearly all their
+    # followers, so they waste steps, and their equal values pass for an absence of noise.
+    resolution = min(0.01, 0.25 / (stopping.steps + 1) ** (1 / len(study.space)))
+    region = Region(study.space, analysis.support.allowed, resolution)
     analysis.require_support(region.excluded, region.excluded_share)
     strategy = Strategy(region, emulator, acquisition, study.direction)
     method = Emulated(strategy, design, stopping, bootstrap, analysis.seed)
