@@ -1,0 +1,1 @@
+"""Analyses described in TOML files, whose keys mirror the Python names."""

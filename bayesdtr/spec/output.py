@@ -1,0 +1,39 @@
+"""The folder that a run writes to."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from bayesdtr.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Path
+    overwrite: bool
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result.nc"
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def check(self) -> None:
+        """Find out now, and not after the work, whether results can be written."""
+        for path in (self.result, self.report):
+            if path.is_dir():
+                raise InputError(f"{path} is a folder. Choose another --out.")
+            if path.exists() and not self.overwrite:
+                raise InputError(
+                    f"{path} already exists. Choose another --out, or pass --overwrite."
+                )
+        folder = self.folder.absolute()
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise InputError(
+                f"Nothing can be written in {nearest} ({error.strerror}). Choose another --out."
+            ) from None

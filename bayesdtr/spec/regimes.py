@@ -1,0 +1,137 @@
+"""A spec that searches or evaluates treatment regimes."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import bayesdtr as bd
+from bayesdtr.regimes.estimators import as_estimator
+from bayesdtr.regimes.plans import located
+from bayesdtr.runtime.errors import InputError, require_option
+from bayesdtr.spec.data import DataSection
+from bayesdtr.spec.job import Job, Spec
+from bayesdtr.spec.section import LIST, NUMBER, TABLE, Number, Section, either
+from bayesdtr.spec.source import Source
+from bayesdtr.spec.space import Axes, ParameterSection, Row, build_axes, build_parameters
+from bayesdtr.spec.study import StageSection, StudySection
+
+_COMMON = ("method", "data", "study", "stages", "parameters", "random_seed", "compute")
+# Each method's function, and the arguments that a spec can give it.
+METHODS = {
+    "emulator": ("optimize", ("constraints", "emulator", "design", "steps", "acquisition")),
+    "grid": ("grid_search", ("constraints", "grid")),
+    "msm": ("fit_msm", ("constraints", "grid", "formula")),
+    "evaluate": ("evaluate", ("regimes",)),
+}
+
+
+class EstimatorSection(Section):
+    shorthand = "name"
+
+    name: str
+    max_weight: Number | None = None
+    fit_on: str | None = None
+
+    def build(self) -> Any:
+        estimator: Any = as_estimator(self.name)
+        self.refuse_all_but(["name", *vars(estimator)], f"the estimator {self.name!r}")
+        return replace(estimator, **self.given(without=("name",)))
+
+
+class StoppingSection(Section):
+    shorthand = "steps"
+
+    steps: int | None = None
+    plateau: Number | None = None
+    patience: int | None = None
+
+    def build(self) -> "bd.Stopping":
+        return bd.Stopping(**self.given())
+
+
+class BootstrapSection(Section):
+    shorthand = "replicates"
+
+    replicates: int | None = None
+    paths: int | None = None
+    path_grid: Axes | None = None
+    inference: str | None = None
+    report_steps: list[int] | None = None
+
+    def build(self) -> "bd.Bootstrap":
+        given = self.given()
+        if self.path_grid is not None:
+            with located("path_grid"):
+                given["path_grid"] = build_axes(self.path_grid)
+        return bd.Bootstrap(**given)
+
+
+class SupportSection(Section):
+    min_followers: int | None = None
+    min_effective_size: Number | None = None
+    rare_probability: Number | None = None
+    max_unsupported_share: Number | None = None
+    min_mean_weight: Number | None = None
+
+    def build(self) -> "bd.SupportLimits":
+        return bd.SupportLimits(**self.given())
+
+
+type Grid = Annotated[
+    Annotated[int, NUMBER] | Annotated[Axes, TABLE] | Annotated[list[Row], LIST],
+    either("a number of regimes, a table of axes or a list of regimes"),
+]
+type Regimes = Annotated[
+    Annotated[dict[str, Row], TABLE] | Annotated[list[Row], LIST],
+    either("a table of named regimes or a list of regimes"),
+]
+
+
+class RegimeSpec(Spec):
+    data: DataSection
+    study: StudySection
+    stages: list[StageSection]
+    parameters: dict[str, ParameterSection] = {}
+    method: str = "emulator"
+    estimator: EstimatorSection | None = None
+    bootstrap: BootstrapSection | None = None
+    constraints: SupportSection | None = None
+    steps: StoppingSection | None = None
+    stopping: StoppingSection | None = None
+    acquisition: str | None = None
+    grid: Grid | None = None
+    formula: str | None = None
+    regimes: Regimes | None = None
+
+    def prepare(self, source: Source) -> Job:
+        function, keys = self._method()
+        parameters = build_parameters(self.parameters)
+        with located("data"):
+            columns = [*self.study.columns(), *(stage.treatment for stage in self.stages)]
+            rows = self.data.load(source, columns, ())
+        stages = []
+        for number, stage in enumerate(self.stages, 1):
+            with located(f"stages[{number}]"):
+                stages.append(stage.build(rows.frame))
+        study = bd.Study(rows.frame, stages=stages, parameters=parameters, **self.study.given())
+        arguments = {"study": study, **self.arguments(*keys)}
+        if "stopping" in arguments:
+            arguments["steps"] = arguments.pop("stopping")
+        if isinstance(self.grid, dict):
+            with located("grid"):
+                arguments["grid"] = build_axes(self.grid)
+        return Job(function, arguments, rows.account, rows.frame)
+
+    def _method(self) -> tuple[str, tuple[str, ...]]:
+        require_option("method", self.method, METHODS)
+        function, keys = METHODS[self.method]
+        keys += ("estimator", "bootstrap", *(["stopping"] if "steps" in keys else []))
+        owner = f"method = {self.method!r}"
+        self.refuse_all_but((*_COMMON, *keys), owner)
+        if self.steps and self.stopping:
+            raise InputError("Both steps and [stopping] are given. Put steps in [stopping].")
+        if self.bootstrap and self.method != "emulator":
+            with located("bootstrap"):
+                self.bootstrap.refuse_all_but(["replicates"], owner)
+        if self.method == "msm" and self.formula is None:
+            raise InputError(f'{owner} needs a formula in the parameters, such as "x + I(x**2)".')
+        return function, keys
