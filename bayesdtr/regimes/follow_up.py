@@ -67,8 +67,7 @@ def _last_stage(
         last_treated[treated] = index
         reached &= treated | (met == 0)
         if plan.censoring:
-            inputs = [name for name in plan.censoring.names if name != plan.treatment]
-            seen = ~np.any([table.empty(name) for name in inputs], axis=0)
+            seen = _seen_at(plan, plans[:index], table)
             last[treated | (index == 0) | (reached & (seen | (last < last_treated)))] = index
     if (unexplained := lost & (last < last_treated)).any():
         index = int(last_treated[unexplained].min())
@@ -78,3 +77,15 @@ def _last_stage(
             "study after it; or, if they are missing completely at random, drop those rows."
         )
     return np.where(lost, last, len(plans))
+
+
+def _seen_at(plan: Plan, earlier: Sequence[Plan], table: Table) -> Booleans:
+    """Who shows, without a treatment, that they were still there: by something first recorded at
+    this stage, such as their response, or by all that its censoring model needs."""
+    inputs = plan.inputs()
+    old = {x for each in earlier for names in each.inputs().values() for x in names}
+    old |= {each.treatment for each in earlier}
+    new = [name for name in (*inputs["covariates"], *inputs["eligible"]) if name not in old]
+    needed = [name for name in inputs["censoring"] if name != plan.treatment]
+    anything_new = np.any([~table.empty(name) for name in new], axis=0)
+    return anything_new | ~np.any([table.empty(name) for name in needed], axis=0)

@@ -87,6 +87,10 @@ def _arm_codes(node: ast.expr, compiler: Compiler, arms: tuple[Any, ...]) -> tup
                 f"A bare condition gives 0 or 1, but the arms are {list(arms)}. "
                 f'Name them, as in "{arms[-1]!r} if condition else {arms[0]!r}".'
             )
+        if len(arms) < 2 and part.varies:
+            raise InputError(
+                f"Every patient received arm {arms[0]}, so there is nothing to compare."
+            )
         if len(arms) == 2 and not part.gaps:
             return combine(lambda holds: holds.view(np.int8), [part], "number"), True
     for label in _possible_labels(node, compiler.space):

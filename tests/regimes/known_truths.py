@@ -50,7 +50,7 @@ def chain_study(data: pd.DataFrame, wrong: str = "", censoring: bool = False, **
             rule=f"x{k} > cut",
             propensity="1" if "treatment" in wrong else f"x{k}",
             outcome_model=f"a{k}" if "outcome" in wrong else None,
-            censoring=("1" if "treatment" in wrong else f"x{k} + a{k}") if censoring else None,
+            censoring=("1" if "censoring" in wrong else f"x{k} + a{k}") if censoring else None,
         )
         for k in range(1, sum(name.startswith("a") for name in data) + 1)
     ]
@@ -72,6 +72,8 @@ def with_dropout(data: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
 
 
 def dropout(n: int, rng: np.random.Generator, wrong: str = "") -> Case:
+    """Here the weights go wrong through the censoring model, so that it is tested alone."""
+    wrong = wrong.replace("treatment", "censoring")
     study = chain_study(with_dropout(chain_data(n, 2, rng), rng), wrong, censoring=True)
     return Case(study, {"cut": CUT}, chain_value(2, CUT))
 

@@ -122,6 +122,34 @@ def test_replicates_match_statsmodels(stages, rng):
         np.testing.assert_allclose(values[:, replicate, regime], expected, atol=1e-7)
 
 
+def test_patients_without_a_decision_hand_their_target_back(rng):
+    data = truths.chain_data(900, 3, rng)
+    stages = [
+        Stage(
+            f"a{k}",
+            rule=f"x{k} > 0",
+            propensity=Known({0: 0.5, 1: 0.5}),
+            outcome_model=f"a{k} * x{k}",
+            eligible=f"x{k} > -0.5",
+        )
+        for k in (1, 2, 3)
+    ]
+    factors = [
+        np.where(data[f"x{k}"] > -0.5, 2.0 * (data[f"a{k}"] == (data[f"x{k}"] > 0)), 1)
+        for k in (1, 2, 3)
+    ]
+    table, expected = data.assign(target=data["y"]), 0.0
+    for k, weights in zip((3, 2, 1), np.cumprod(factors, axis=0)[::-1], strict=True):
+        rows = table[table[f"x{k}"] > -0.5]
+        fit = smf.ols(f"target ~ a{k} * x{k}", rows).fit()
+        expected += weights[rows.index] @ fit.resid / weights.sum()
+        table.loc[rows.index, "target"] = fit.predict(
+            rows.assign(**{f"a{k}": 1 * (rows[f"x{k}"] > 0)})
+        )
+    value = Study(data, "y", stages).estimate(None, DoublyRobust(fit_on="everyone"))
+    assert value.item() == pytest.approx(expected + table["target"].mean(), abs=1e-8)
+
+
 def test_multinomial_and_logistic_models_match_statsmodels(rng):
     study = truths.three_arms(600, rng).study
     data, codes = study.data, study.decisions[0].received

@@ -149,44 +149,8 @@ def test_bad_formulas(text, message):
         design(text)
 
 
-PIECES = [
-    *[
-        "x",
-        "g",
-        "a",
-        "y",
-        "`odd",
-        "name`",
-        "0",
-        "1",
-        "2",
-        "1e999",
-        "'u'",
-        "None",
-        "+",
-        "-",
-        "*",
-        "/",
-        ":",
-        "**",
-        "^",
-        "%",
-        "(",
-        ")",
-        "[",
-        "]",
-        "{",
-        "}",
-        ",",
-        ".",
-        "~",
-        "|",
-        "&",
-        ">",
-        "==",
-    ],
-    *("C(", "I(", "bs(", "poly(", "log(", "lag(", "if", "else", "and", "not", "in", "`", "'"),
-]
+WORDS = "x g a y 0 1 2 1e999 'u' None C( I( bs( poly( log( lag( if else and not in ** =="
+PIECES = [*WORDS.split(), "`odd name`", *"+-*/:^%()[]{},.~|&>`'"]
 
 
 @quick

@@ -159,6 +159,18 @@ def test_dropout_needs_a_model_at_the_stage_where_it_happens():
         build(wide, second={"censoring": "x2"})
 
 
+def test_a_recorded_response_shows_that_a_patient_reached_the_stage():
+    data = truths.smart_data(300, np.random.default_rng(0)).astype({"responds": float})
+    responder, other = data["responds"].idxmax(), data["responds"].idxmin()
+    data.loc[[responder, other], "y"] = np.nan
+    data.loc[other, ["responds", "severity", "a2"]] = np.nan
+    smart = truths.smart_study(data.drop(other), censoring="severity")
+    stages = [replace(smart.stages[0], censoring="x"), smart.stages[1]]
+    first, second = Study(data, "y", stages, smart.space.parameters).decisions
+    assert np.flatnonzero(~first.stays).tolist() == [other]
+    assert np.flatnonzero(second.present & ~second.stays).tolist() == [responder]
+
+
 def test_history_dependent_arms_can_be_fitted():
     data = truths.smart_data(2000, np.random.default_rng(0))
     offered = truths.smart_study(data, propensity="C(a1) * I(severity > 0)")

@@ -193,7 +193,7 @@ class _Tile:
             for k, mask in takers.items()
         }
         # A prediction enters its own stage's residuals with a minus, and its taker's with a plus.
-        signs = {stage: -1.0, **takers} if surface.combined else {}
+        signs: dict[int, float | Booleans] = {stage: -1.0, **takers} if surface.combined else {}
         self.followers = {
             k: np.multiply(sums.follows[k][block, rows], sign, dtype=float, order="C")
             for k, sign in signs.items()

@@ -42,7 +42,7 @@ class LostResiduals:
         self, assigned: Sequence[Codes], follows: Sequence[Booleans], combined: Sequence[Floats]
     ) -> Floats:
         """What to add to the values, shaped (replicate, regime)."""
-        total, targets = 0.0, self._outcome[None]
+        total, targets = np.zeros((len(combined[0]), len(assigned[0]))), self._outcome[None]
         for stage in reversed(range(len(assigned))):
             regression = self._regressions[stage]
             if stage == len(assigned) - 1:
@@ -54,7 +54,7 @@ class LostResiduals:
             lost = followers * ((targets - own) * self._factors[stage])
             observed = self._observed[stage]
             lost -= followers * ratio(lost @ observed, followers @ observed)[:, None]
-            total = total + ratio(combined[stage] @ lost.T, combined[stage] @ followers.T)
+            total += ratio(combined[stage] @ lost.T, combined[stage] @ followers.T)
             if stage:
                 targets = regression.step_back(own, effects, assigned[stage], targets)
-        return np.asarray(total)
+        return total

@@ -53,7 +53,7 @@ def _learn_penalty(
         coefficients = inverse @ moments
         freedom = np.maximum(1 - penalty * np.diag(inverse), 0)
         squares = (coefficients**2).mean(axis=1)
-        residual = total - (coefficients * moments).sum(axis=0).mean() - penalty @ squares
+        residual = float(total - (coefficients * moments).sum(axis=0).mean() - penalty @ squares)
         noise = max(residual, 1e-10 * total) / max(patients - float(freedom.sum()), 1.0)
         size, used = np.bincount(groups, squares), np.bincount(groups, freedom)
         informed = (size > 0) & (used > 1e-9)
