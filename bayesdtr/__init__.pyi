@@ -1,4 +1,11 @@
 from . import datasets as datasets
+from .calibration import targets as targets
+from .calibration.calibrate import calibrate as calibrate
+from .calibration.program import Program as Program
+from .calibration.result import Calibration as Calibration
+from .calibration.settings import Block as Block
+from .calibration.settings import RunPlan as RunPlan
+from .calibration.settings import Sampling as Sampling
 from .emulators.emulator import Emulator as Emulator
 from .emulators.fit import EmulatorFit as EmulatorFit
 from .emulators.nuts import Nuts as Nuts
@@ -16,6 +23,7 @@ from .regimes.stage import Known as Known
 from .regimes.stage import Stage as Stage
 from .regimes.study import Study as Study
 from .regimes.support import SupportLimits as SupportLimits
+from .report.page import write_report as write_report
 from .runtime.compute import Compute as Compute
 from .runtime.errors import BayesDTRWarning as BayesDTRWarning
 from .runtime.errors import InputError as InputError

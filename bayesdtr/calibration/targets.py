@@ -13,13 +13,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import expit, kl_div
 
-from bayesdtr.emulators.inputs import LARGEST_NUMBER
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError, require_option
 
 __all__ = ["Binomial", "Distance", "Multinomial", "MultivariateNormal", "Normal", "Poisson"]
 
 MAX_VALUES = 10_000
+LARGEST_NUMBER = 1e40
 _HALF = 0.5  # added to counts, so that a count of zero has a logarithm
 _LEAST_COUNT = 1e-12  # keeps the loss finite where a model calls an observed event impossible
 _ROUNDING = 1e-9
@@ -198,7 +198,8 @@ class Poisson(_Counts):
 
 
 class Binomial(_Counts):
-    """`events` among `n` people. The model returns probabilities; `discrepancy` is an SD of them."""
+    """`events` among `n` people. The model returns probabilities, and `discrepancy` is an SD
+    of them."""
 
     def __init__(self, events: Any, n: Any, *, discrepancy: Any = 0.0) -> None:
         super().__init__("events", events)
@@ -260,7 +261,7 @@ class Multinomial(_Counts):
 class Distance(Target):
     """The sum of `weight` times the "squared" or "absolute" difference from `observed`.
 
-    It is no likelihood, so a calibration with such a target gives near-optimal sets and no posterior.
+    It is no likelihood, so a calibration with it gives near-optimal sets and no posterior.
     """
 
     has_likelihood = False

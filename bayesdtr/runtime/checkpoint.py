@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -64,3 +64,10 @@ class Checkpoint:
     def write(self, name: str, record: Mapping[str, Any]) -> None:
         with replacing(self.folder / f"{name}.npz") as scratch, scratch.open("wb") as file:
             np.savez(file, allow_pickle=False, **record)
+
+    def discard(self, names: Iterable[str]) -> None:
+        """Remove pieces; once none is left, the folder may serve other settings."""
+        for name in names:
+            (self.folder / f"{name}.npz").unlink(missing_ok=True)
+        if not any(self.folder.glob("*.npz")):
+            (self.folder / _MANIFEST).unlink(missing_ok=True)

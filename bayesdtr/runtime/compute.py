@@ -82,17 +82,21 @@ def run_pieces(
     compute: Compute,
     checkpoint: Checkpoint | None = None,
     advance: Callable[[int], None] = lambda _: None,
+    *,
+    all_at_once: bool = False,
 ) -> list[Record]:
-    """`job` of each piece, in order. A piece's record must depend on its numbers alone."""
+    """`job` of each piece, in order. A piece's record must depend on its numbers alone.
+
+    With `all_at_once`, no piece is tried here before the workers that `compute` asks for start.
+    """
     names = {piece: f"{piece.start}-{piece.stop}" for piece in pieces}
     records: dict[range, Record] = {}
     for piece in pieces:
         if checkpoint and (stored := checkpoint.read(names[piece])) is not None:
             records[piece] = stored
             advance(len(piece))
-    with closing(
-        _finish(job, [piece for piece in pieces if piece not in records], compute)
-    ) as done:
+    missing = [piece for piece in pieces if piece not in records]
+    with closing(_finish(job, missing, compute, all_at_once)) as done:
         for piece, record in done:
             if checkpoint:
                 checkpoint.write(names[piece], record)
@@ -101,8 +105,11 @@ def run_pieces(
     return [records[piece] for piece in pieces]
 
 
-def _finish(job: Job, pieces: list[range], compute: Compute) -> Any:
+def _finish(job: Job, pieces: list[range], compute: Compute, all_at_once: bool) -> Any:
     cores = compute.cores or joblib.cpu_count()
+    if all_at_once and pieces and (compute.executor is not None or min(cores, len(pieces)) > 1):
+        yield from _on_workers(job, pieces, compute.executor, cores)
+        return
     for done, piece in enumerate(pieces, start=1):
         # The first piece always runs here: it meets errors early and fills the compilation cache.
         started = time.perf_counter()

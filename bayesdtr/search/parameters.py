@@ -5,13 +5,14 @@ a choice's position), and a *unit* position in [0, 1], where designs are drawn.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError, is_number, suggest
+from bayesdtr.search.priors import as_distribution
 
 
 def _check_bounds(low: float, high: float) -> None:
@@ -39,16 +40,24 @@ def _level(unit: Floats, levels: int) -> Floats:
 
 @dataclass(frozen=True)
 class Real:
-    """Any number from `low` to `high`; with `log=True`, searched on the logarithmic scale."""
+    """Any number from `low` to `high`; with `log=True`, searched on the logarithmic scale.
+
+    Only calibration uses `prior`: `pm.Beta.dist(2, 8)`, or the same as plain data,
+    `{"distribution": "Beta", "alpha": 2, "beta": 8}`. It is for the number itself, and is truncated
+    to the bounds. The default is uniform on the scale searched.
+    """
 
     low: float
     high: float
     log: bool = False
+    prior: Any = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         _check_bounds(self.low, self.high)
         if self.log and self.low <= 0:
             raise InputError(f"A log-scale parameter needs a lower bound above 0; got {self.low}.")
+        if self.prior is not None:
+            as_distribution(self.prior)
 
     @property
     def levels(self) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,10 @@ import pandas as pd
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError, suggest
 from bayesdtr.search.parameters import Choice, Integer, Parameter, ParameterLike, Real, as_parameter
+from bayesdtr.search.priors import describe_prior
 
 MAX_GRID_POINTS = 1_000_000
+_FIELDS = ("low", "high", "log", "prior", "options")
 
 type Points = Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame
 
@@ -24,6 +25,14 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"Parameter {name!r}: {error}") from None
+
+
+def _describe(parameter: Parameter) -> dict[str, Any]:
+    fields = {k: v.item() if isinstance(v, np.generic) else v for k, v in vars(parameter).items()}
+    if (prior := fields.pop("prior", None)) is not None:
+        described = describe_prior(prior)
+        fields["prior_text" if isinstance(described, str) else "prior"] = described
+    return {"kind": type(parameter).__name__, **fields}
 
 
 class Space:
@@ -131,17 +140,14 @@ class Space:
 
     def describe(self) -> dict[str, dict[str, Any]]:
         """Plain data, fit for JSON, from which `from_description` rebuilds the space."""
-        return {
-            name: {"kind": type(item).__name__, **asdict(item)}
-            for name, item in self.parameters.items()
-        }
+        return {name: _describe(item) for name, item in self.parameters.items()}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Mapping[str, Any]]) -> "Space":
         kinds = {"Real": Real, "Integer": Integer, "Choice": Choice}
         return cls(
             {
-                name: kinds[fields["kind"]](**{k: v for k, v in fields.items() if k != "kind"})
+                name: kinds[fields["kind"]](**{k: v for k, v in fields.items() if k in _FIELDS})
                 for name, fields in description.items()
             }
         )

@@ -1,4 +1,4 @@
-"""An outbreak in a town (susceptible, exposed, infectious, removed), with distancing from week 6."""
+"""A town's outbreak (susceptible, exposed, infectious, removed), with distancing from day 42."""
 
 from typing import Any
 

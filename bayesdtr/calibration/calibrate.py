@@ -1,0 +1,206 @@
+"""The entry point: check everything, spend the runs, then draw the parameter sets."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesdtr.calibration.analysis import Analysis
+from bayesdtr.calibration.ledger import Ledger
+from bayesdtr.calibration.prior import Prior
+from bayesdtr.calibration.result import Calibration
+from bayesdtr.calibration.runs import Simulator
+from bayesdtr.calibration.settings import RunPlan, Sampling
+from bayesdtr.calibration.stages import DEFAULT_EMULATOR, Driver, Stage, lay_out
+from bayesdtr.calibration.target_set import TargetSet
+from bayesdtr.calibration.targets import Target
+from bayesdtr.calibration.timeouts import stop_worker
+from bayesdtr.emulators.emulator import Emulator, as_emulator
+from bayesdtr.emulators.inputs import MAX_POINTS, check_size
+from bayesdtr.emulators.updating import pose
+from bayesdtr.runtime.compute import Compute, as_compute
+from bayesdtr.runtime.errors import InputError, is_number, require_count
+from bayesdtr.runtime.progress import phase
+from bayesdtr.runtime.seeds import RandomSeed
+from bayesdtr.runtime.storage import library_versions
+from bayesdtr.runtime.threads import one_blas_thread
+from bayesdtr.search.design import Design
+from bayesdtr.search.encoding import Encoding
+from bayesdtr.search.parameters import ParameterLike
+from bayesdtr.search.space import Space
+
+_RESERVED = (
+    "chain", "draw", "run", "mode", "mass", "loss", "purpose", "error", "seconds", "random_seed",
+)  # fmt: skip
+# What a checkpoint's runs depend on. The budget is not among them, so that it can be raised.
+_IDENTITY = ("model", "stochastic", "parameters", "targets", "emulator", "plan", "random_seed")
+
+
+def calibrate(
+    model: Callable[..., Any],
+    parameters: Mapping[str, ParameterLike],
+    targets: Mapping[str, Target],
+    *,
+    budget: int,
+    emulator: Emulator | None = None,
+    design: Any = None,
+    plan: RunPlan | None = None,
+    sampling: Sampling | None = None,
+    timeout: float | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+    compute: Compute | None = None,
+) -> Calibration:
+    """Fit a slow model to targets in few runs, and draw from its parameters' posterior.
+
+    Parameters
+    ----------
+    model
+        A function of the parameters, by name, that returns a dict of outputs; or a `bd.Program`.
+        With a `random_seed` argument it is stochastic, and each run gets a seed of its own.
+        Outputs with no target are carried along as decision outputs.
+    parameters
+        Each name's `(low, high)`, `bd.Real(low, high, log=, prior=)`, `bd.Integer` or `bd.Choice`.
+    targets
+        The names of outputs, each with a target from `bd.targets`.
+    budget
+        All runs of the model, failed ones included. Allow 10 to 30 for each parameter.
+    emulator
+        For each output; by default a Matérn 5/2 process with estimated noise, fitted by MAP.
+    design
+        The first runs, as in `bd.Search`; by default a Sobol sequence.
+    timeout
+        Seconds after which a run is stopped and counts as failed. A function then runs in a
+        process of its own, so that a crash too costs only that run.
+    compute
+        A `checkpoint` folder keeps each run as it finishes; the same call then resumes, and a
+        larger budget continues. Workers share the design and each `bd.RunPlan(batch=...)`.
+    """
+    space, wanted, compute = _as_space(parameters), TargetSet(targets), as_compute(compute)
+    plan, sampling = _setting("plan", plan, RunPlan), _setting("sampling", sampling, Sampling)
+    require_count(
+        "budget", budget, min(len(space) + 2, int(min(space.size, MAX_POINTS))), MAX_POINTS
+    )
+    if timeout is not None and not (is_number(timeout) and timeout > 0):
+        raise InputError(f"timeout must be a number of seconds above 0; got {timeout!r}.")
+    emulator = as_emulator(DEFAULT_EMULATOR if emulator is None else emulator)
+    simulator, seed = Simulator(model, space, wanted, timeout), compute.seed(random_seed)
+    stages = lay_out(space, wanted, plan, design, budget, seed)
+    settings = _describe(simulator, stages, emulator, design, plan, sampling, seed)
+    _try_emulator(emulator, stages, simulator.stochastic)
+    checkpoint = compute.open_checkpoint(lambda: {key: settings[key] for key in _IDENTITY})
+
+    with one_blas_thread():
+        with phase(f"Running {simulator.name}", budget, shown=progressbar) as advance:
+            ledger = Ledger(simulator, seed, compute, checkpoint, advance)
+            driver = spend(stages, ledger, plan, emulator)
+        with phase("Drawing parameter sets", sampling.chains, shown=progressbar) as advance:
+            analysis = Analysis(
+                driver.outputs, ledger.runs, driver.best(), simulator.stochastic, sampling, advance
+            )
+            tree, findings = xr.DataTree.from_dict(analysis.groups()), analysis.findings()
+    findings["remarks"] = _remarks(driver, compute)
+    tree.attrs = {"settings": json.dumps(settings), "findings": json.dumps(findings)}
+    return Calibration(tree)
+
+
+def spend(stages: list[Stage], ledger: Ledger, plan: RunPlan, emulator: Emulator) -> Driver:
+    """Run the stages, each from the best point of the one before, and give the last one's driver."""
+    space = ledger.simulator.space
+    driver = Driver(stages[0], ledger, plan, emulator, space.from_unit(Prior(space).quantile(0.5)))
+    try:
+        driver.run()
+        for stage in stages[1:]:
+            driver = Driver(stage, ledger, plan, emulator, driver.best())
+            driver.run()
+    finally:
+        stop_worker()
+    ledger.require_success()
+    return driver
+
+
+def _as_space(parameters: Mapping[str, ParameterLike]) -> Space:
+    space = Space(parameters)
+    if not len(space) or space.size < 2:
+        raise InputError("Nothing is left to calibrate. Give a parameter, as in {'p': (0, 1)}.")
+    if taken := [name for name in space.names if name in _RESERVED]:
+        raise InputError(
+            f"A parameter cannot be named {taken[0]!r}, which the result uses. Rename it."
+        )
+    check_size(0, len(Encoding(space).names))
+    return space
+
+
+def _setting[T](name: str, given: T | None, kind: type[T]) -> T:
+    if given is not None and not isinstance(given, kind):
+        raise InputError(f"{name} must be bd.{kind.__name__}(...); got {given!r}.")
+    return kind() if given is None else given
+
+
+def _try_emulator(emulator: Emulator, stages: list[Stage], stochastic: bool) -> None:
+    """Meet an emulator's mistakes before any run is spent."""
+    if stochastic and emulator.noise == "none":
+        raise InputError("A stochastic model needs an emulator with noise; got noise='none'.")
+    for stage in stages:
+        box = Encoding(stage.space).box
+        pose(emulator, np.array([box.low, box.low + box.span]), np.arange(2.0), box)
+
+
+def _describe(
+    simulator: Simulator,
+    stages: list[Stage],
+    emulator: Emulator,
+    design: Any,
+    plan: RunPlan,
+    sampling: Sampling,
+    seed: int,
+) -> dict[str, Any]:
+    space, prior = simulator.space, Prior(simulator.space)
+    parameters = space.describe()
+    quantiles = space.from_unit(np.array([prior.quantile(q) for q in (0.025, 0.5, 0.975)]))
+    for described, column in zip(parameters.values(), quantiles.T, strict=True):
+        if {"prior", "prior_text"} & set(described):
+            described["prior_quantiles"] = [float(f"{value:.6g}") for value in column]
+    design = Design(design or "sobol") if isinstance(design, str | None) else design
+    settings = {
+        "model": simulator.name,
+        "stochastic": simulator.stochastic,
+        "budget": sum(stage.runs for stage in stages),
+        "parameters": parameters,
+        "targets": simulator.targets.describe(),
+        "emulator": emulator.describe(),
+        "acquisition": _acquisition(plan),
+        "design": {
+            "kind": design.kind if isinstance(design, Design) else "given",
+            "points": sum(len(stage.design) for stage in stages),
+        },
+        "plan": asdict(plan) | {"trust_region": stages[-1].is_confined(plan)},
+        "sampling": asdict(sampling),
+        "timeout": simulator.timeout,
+        "random_seed": seed,
+        "versions": library_versions(),
+    }
+    return json.loads(json.dumps(settings, default=lambda number: number.item()))
+
+
+def _acquisition(plan: RunPlan) -> str:
+    if plan.emulate == "loss":
+        return "expected improvement, from an emulator of the loss"
+    best = "expected improvement of the loss, from emulators of the outputs"
+    posterior = "the emulators' variance, weighted by plausibility"
+    return {"best": best, "posterior": posterior, "both": f"{best}; in turn with {posterior}"}[
+        plan.goal
+    ]
+
+
+def _remarks(driver: Driver, compute: Compute) -> list[str]:
+    remarks = list(dict.fromkeys(driver.loop.notices + driver.outputs.notices))[:1]
+    if driver.plan.batch == 1 and (compute.executor is not None or (compute.cores or 1) > 1):
+        remarks.append(
+            "After the initial design, runs went one at a time. To keep several workers busy, "
+            "give plan=bd.RunPlan(batch=...) their number."
+        )
+    return remarks

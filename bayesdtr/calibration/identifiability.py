@@ -1,0 +1,109 @@
+"""What the targets leave open: separate modes, ridges, and parameters pressed against a bound.
+
+Everything here is in the unit cube, so that no finding depends on the parameters' units.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from bayesdtr.calibration.plausible import Plausible
+from bayesdtr.runtime.arrays import Floats, Integers
+from bayesdtr.search.encoding import Encoding
+from bayesdtr.search.maximize import climb
+from bayesdtr.search.parameters import Real
+from bayesdtr.search.space import Space
+
+_NEIGHBOURS = 15
+_VALLEY = 0.5  # the least fall in log density that separates two modes
+_LEAST_MASS = 0.02
+_MOST_DRAWS = 4000
+_UNIFORM_SD = 12**-0.5
+# Within a quarter of an SD of a bound, a uniform has 7% of its mass and a half-normal 12%.
+_PRESSED = 0.11
+
+
+class Mode(NamedTuple):
+    peak: Floats
+    mass: float
+
+
+def find_modes(height: Callable[[Floats], Floats], unit: Floats) -> list[Mode]:
+    """Groups of draws round peaks that a valley separates, the largest first."""
+    unit = unit[:: -(-len(unit) // _MOST_DRAWS)]
+    tops, counts = np.unique(_hilltops(unit, height(unit)), return_counts=True)
+    order = [
+        i for i in (-counts).argsort() if counts[i] >= min(_LEAST_MASS * len(unit), counts.max())
+    ]
+    # In many dimensions the draws are too sparse to trust: climb, then look for the valley.
+    cube = Encoding(Space({f"x{column}": (0, 1) for column in range(unit.shape[1])}))
+    peaks = climb(lambda x: height(x.clip(0, 1)), cube, unit[tops[order]], 1e-4)
+    modes: list[Mode] = []
+    for peak, mass in zip(peaks, counts[order] / len(unit), strict=True):
+        for index, mode in enumerate(modes):
+            path = height(np.linspace(peak, mode.peak, 33))
+            if path.min() > min(path[0], path[-1]) - _VALLEY:
+                modes[index] = Mode(mode.peak, mode.mass + mass)
+                break
+        else:
+            modes.append(Mode(peak, mass))
+    return sorted(modes, key=lambda mode: -mode.mass)
+
+
+def _hilltops(unit: Floats, heights: Floats) -> Integers:
+    """The top of each draw's hill. Hills merge unless they stand clear of the pass between them
+    (persistence clustering; Chazal and others, 2013)."""
+    distinct, first, copies = np.unique(unit, axis=0, return_index=True, return_inverse=True)
+    heights, scaled = heights[first], distinct / (distinct.std(axis=0) + 1e-300)
+    ranks = range(1, min(_NEIGHBOURS, len(distinct)) + 1)
+    neighbours, parent = KDTree(scaled).query(scaled, list(ranks))[1], list(range(len(distinct)))
+
+    def top(index: int) -> int:
+        while parent[index] != index:
+            parent[index] = parent[parent[index]]
+            index = parent[index]
+        return index
+
+    for index in (-heights).argsort():
+        higher = neighbours[index][heights[neighbours[index]] > heights[index]]
+        hills = sorted({top(other) for other in higher}, key=lambda hill: -heights[hill])
+        if hills:
+            parent[index] = top(higher[0])
+        for hill in hills[1:]:
+            if heights[hill] < heights[index] + _VALLEY:
+                parent[hill] = hills[0]
+    return first[[top(index) for index in copies]]
+
+
+def find_ridges(plausible: Plausible, unit: Floats, peak: Floats) -> Floats:
+    """Orthonormal directions at `peak` that the targets constrain less than the bounds do.
+
+    Along one, a step of a uniform prior's SD changes the scores by less than one standard error
+    (or the tolerance). They are counted at typical draws, since a fold can flatten a single point.
+    """
+    space, loss = plausible.loop.region.space, plausible.loss
+    real = np.array([isinstance(item, Real) for item in space.parameters.values()])
+    if not real.any():
+        return np.empty((0, len(space)))
+    unit_score = loss.targets.score_for(plausible.tolerance or 1.0)
+    steps, counts = 0.01 * np.eye(len(space))[real], []
+    for point in [*unit[:: -(-len(unit) // 25)], peak]:
+        above, below = (point + steps).clip(0, 1), (point - steps).clip(0, 1)
+        rise = np.subtract(*(loss.scores.moments(plausible.inputs(x))[0] for x in (above, below)))
+        directions, slopes, _ = np.linalg.svd(rise / (above - below).sum(axis=1)[:, None])
+        counts.append((slopes * _UNIFORM_SD > unit_score).sum())
+    return directions.T[int(np.median(counts)) :] @ np.eye(len(space))[real]
+
+
+def pressed_bounds(space: Space, unit: Floats) -> dict[str, str]:
+    """The bound, "lower" or "upper", against which each such parameter's draws pile up."""
+    pressed = {}
+    for (name, item), draws in zip(space.parameters.items(), unit.T, strict=True):
+        lower, upper = ((gaps < draws.std() / 4).mean() for gaps in (draws, 1 - draws))
+        # The second test allows for Monte Carlo error in a flat posterior.
+        piled = max(lower, upper) > max(_PRESSED, 1.5 * min(lower, upper))
+        if piled and isinstance(item, Real):
+            pressed[name] = "lower" if lower > upper else "upper"
+    return pressed

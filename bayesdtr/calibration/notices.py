@@ -1,0 +1,120 @@
+"""What needs attention in a calibration, in sentences."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy.stats import chi2
+
+if TYPE_CHECKING:
+    from bayesdtr.calibration.result import Calibration
+
+_POOR_FIT = 0.001  # a p-value
+_LARGEST_EMULATOR_ERROR = 0.5
+_LARGEST_R_HAT = 1.05
+_SHARE_IN_RIDGES = 0.1
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def notices_for(result: "Calibration") -> list[str]:
+    parts = (_identifiability, _fit, _failures, _accuracy, _settings)
+    return [notice for part in parts for notice in part(result)]
+
+
+def _identifiability(result: "Calibration") -> Iterator[str]:
+    names, modes = list(result.best), result.modes
+    if len(modes) > 1:
+        places = "; ".join(
+            f"{row['mass']:.0%} near "
+            + _listed(
+                [
+                    f"{n}={row[n]:.3g}" if isinstance(row[n], float) else f"{n}={row[n]}"
+                    for n in names
+                ]
+            )
+            for row in modes.head(4).to_dict("records")
+        )
+        yield (
+            f"The parameters are not identifiable: {len(modes)} separate modes fit the targets "
+            f"({places}). Compare their decision outputs, and add a target that tells them apart."
+        )
+    if count := len(ridges := result.ridges):
+        shares = (ridges**2).sum().sort_values(ascending=False)
+        involved = list(shares.index[shares >= min(_SHARE_IN_RIDGES, shares.max())])
+        yield (
+            f"The parameters are not identifiable: the fit hardly changes along {count} "
+            f"ridge{'s' * (count > 1)}, involving {_listed(involved)}. There the bounds and priors "
+            "decide the result, and the best point is one of many."
+        )
+    for name, side in result.pressed_bounds.items():
+        bound = result.settings["parameters"][name]["low" if side == "lower" else "high"]
+        yield (
+            f"{name} is pressed against its {side} bound, {bound:g}. Widen the bound unless values "
+            "beyond it are impossible."
+        )
+
+
+def _fit(result: "Calibration") -> Iterator[str]:
+    if not result.has_posterior:
+        yield (
+            "A distance is no likelihood, so there is no posterior and no use for priors. The "
+            "draws are near-optimal sets, spread evenly over where the emulated loss is within "
+            f"{result.findings['tolerance']:.3g} of the lowest; their ranges are not credible "
+            "intervals."
+        )
+        return
+    freedom = max(1, result.findings["degrees_of_freedom"])
+    if chi2.sf(result.best_loss, freedom) < _POOR_FIT:
+        worst = result.idata["fit"].to_dataset().to_dataframe().groupby("target")["loss"].sum()
+        yield (
+            f"The best fit is poor: chi-square {result.best_loss:.1f} on {freedom} degrees of "
+            f"freedom, most of all for {worst.idxmax()!r}. The posterior is then too confident. "
+            "Check the model, the bounds and the budget, or give the targets a discrepancy."
+        )
+
+
+def _failures(result: "Calibration") -> Iterator[str]:
+    errors = result.runs["error"]
+    if len(failed := errors[errors != ""]):
+        yield (
+            f"{len(failed)} of {len(errors)} runs failed; the first, run {failed.index[0]}, gave: "
+            f"{failed.iloc[0][:300].rstrip('.')}. No set is drawn from between failed runs, and "
+            f"{result.findings['share_near_failures']:.0%} lie nearer to a failure than to a success."
+        )
+    if left_out := result.findings["outputs_left_out"]:
+        yield (
+            f"No draws are given for the outputs {_listed(left_out)}. That takes a name without "
+            "'/', and finite numbers in the same shape from every successful run."
+        )
+
+
+def _accuracy(result: "Calibration") -> Iterator[str]:
+    unit = "standard errors" if result.has_posterior else "times the tolerance"
+    if (error := result.findings["emulator_error"]) > _LARGEST_EMULATOR_ERROR:
+        yield (
+            f"Where the sets lie, the emulator is still uncertain by {error:.2g} {unit}, so they "
+            "are only approximate. Raise the budget; a checkpoint keeps the runs already made."
+        )
+    fit = result.idata["fit"]
+    if not result.settings["stochastic"] and (fit["noise_sd"] > fit["se"]).any():
+        yield (
+            "The outputs look noisy, though the model is taken to be deterministic. If it draws "
+            "random numbers, give it a random_seed argument, or the best point is a lucky run."
+        )
+    varying = [x.values for x in result.sets.data_vars.values() if x.dtype.kind == "f"]
+    if varying and len(varying[0]) > 1:
+        r_hat = np.max(array_stats.rhat(np.array(varying), chain_axis=1, draw_axis=2))
+        if not r_hat <= _LARGEST_R_HAT:
+            yield (
+                f"Independent populations of draws disagree (R-hat {r_hat:.2f}). Use more, as in "
+                "sampling=bd.Sampling(draws=4000)."
+            )
+
+
+def _settings(result: "Calibration") -> Iterator[str]:
+    if len(result.runs) < result.settings["budget"]:
+        yield f"Only {len(result.runs)} runs were made: no untried point was left."

@@ -1,0 +1,124 @@
+"""A model that is an external program, such as an R script."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.storage import PathLike
+
+_OUTPUT_LINE = re.compile(r"^[ \t]*([^\s=]+)[ \t]*=(.*)$", re.MULTILINE)
+
+
+class ProgramError(RuntimeError):
+    """A run of the program gave no outputs."""
+
+
+class Program:
+    """Run `command`, a list of arguments, once for each set of parameters. No shell is involved.
+
+    `{name}` in an argument stands for that parameter's value; parameters not placed that way are
+    appended as `--name=value`. So is `random_seed`, if `stochastic` or the command mentions it.
+
+    The program prints a JSON object, or lines such as `survival = 0.98 0.93`, among whatever else
+    it prints. If the command has `{output}`, it writes them to that file instead.
+    """
+
+    def __init__(
+        self, command: Sequence[PathLike], *, cwd: PathLike | None = None, stochastic: bool = False
+    ) -> None:
+        listed = isinstance(command, list | tuple) and command
+        if not listed or not all(isinstance(part, str | os.PathLike) for part in command):
+            raise InputError(
+                f"command must be a list of text, as in ['Rscript', 'model.R']; got {command!r}."
+            )
+        self.command = tuple(os.fspath(part) for part in command)
+        self.cwd = Path(cwd or ".").expanduser().absolute()
+        self.stochastic = bool(stochastic) or self._mentions("random_seed")
+        if not self.cwd.is_dir():
+            raise InputError(f"cwd must be a folder that exists; got {self.cwd}.")
+        first = self.command[0]
+        if not shutil.which(self.cwd / first if os.path.dirname(first) else first):
+            raise InputError(
+                f"There is no program {first!r} to run. Install it or give its path, and give "
+                "each argument as an item of its own."
+            )
+
+    def __repr__(self) -> str:
+        return f"Program({list(self.command)!r})"
+
+    def __call__(self, **parameters: Any) -> dict[str, Any]:
+        return self.run(parameters)
+
+    def _mentions(self, name: str) -> bool:
+        return any(f"{{{name}}}" in part for part in self.command[1:])
+
+    def arguments(self, parameters: Mapping[str, Any], output: Path) -> list[str]:
+        values = {"output": output, **parameters}
+        # One pass, over known names only: other braces, and braces in values, stay text.
+        known = re.compile("|".join(re.escape(f"{{{name}}}") for name in values))
+        placed = [known.sub(lambda m: str(values[m[0][1:-1]]), part) for part in self.command[1:]]
+        rest = [f"--{name}={x}" for name, x in parameters.items() if not self._mentions(name)]
+        return [self.command[0], *placed, *rest]
+
+    def run(self, parameters: Mapping[str, Any], timeout: float | None = None) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            output, printed, complaints = (Path(folder, name) for name in ("output", "out", "err"))
+            status = self._wait(self.arguments(parameters, output), printed, complaints, timeout)
+            if status:
+                raise ProgramError(f"it ended with status {status}. {_text(complaints)[-500:]}")
+            to_file = self._mentions("output") and "output" not in parameters
+            if to_file and not output.exists():
+                raise ProgramError("it did not write the file {output}.")
+            return read_outputs(_text(output if to_file else printed))
+
+    def _wait(self, arguments: list[str], out: Path, err: Path, timeout: float | None) -> int:
+        # Files, since a pipe would block for as long as any of the program's children held it.
+        with out.open("wb") as stdout, err.open("wb") as stderr:
+            process = subprocess.Popen(
+                arguments, cwd=self.cwd, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr,
+                start_new_session=True,
+            )  # fmt: skip
+        try:
+            return process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise TimeoutError(f"it was stopped after {timeout:g} seconds.") from None
+        finally:
+            if process.poll() is None:
+                with suppress(AttributeError, OSError):  # Windows has no process groups
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.kill()
+                process.wait()
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace").strip()
+
+
+def read_outputs(text: str) -> dict[str, Any]:
+    """The last JSON object that starts a line, or else every line `name = numbers`."""
+    found, end = None, 0
+    for start in re.finditer(r"^[ \t]*(?=\{)", text, re.MULTILINE):
+        if start.end() >= end:
+            with suppress(ValueError):
+                found, end = json.JSONDecoder().raw_decode(text, start.end())
+    if found is not None:
+        return dict(found)
+    outputs = {}
+    for name, rest in _OUTPUT_LINE.findall(text):
+        with suppress(ValueError):
+            if numbers := [float("nan" if x == "NA" else x) for x in re.findall(r"[^\s,]+", rest)]:
+                outputs[name] = numbers[0] if len(numbers) == 1 else numbers
+    if not outputs:
+        raise ProgramError(
+            f"it gave neither a JSON object nor lines such as 'survival = 0.9 0.8': {text[-300:]!r}"
+        )
+    return outputs

@@ -1,0 +1,146 @@
+"""One run of the user's model: making it, and keeping it as a record."""
+
+import functools
+import inspect
+import math
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from bayesdtr.calibration.program import Program
+from bayesdtr.calibration.target_set import TargetSet, is_storable
+from bayesdtr.calibration.targets import MAX_VALUES
+from bayesdtr.calibration.timeouts import call_within
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.checkpoint import Record
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.seeds import stream
+from bayesdtr.search.space import Space
+
+_SEEDS = 2**31 - 1  # R's set.seed takes no more
+
+
+@dataclass(frozen=True)
+class Run:
+    point: Floats
+    purpose: str
+    seed: int = -1  # of a stochastic model
+    outputs: Mapping[str, Floats] = field(default_factory=dict)
+    unusable: tuple[str, ...] = ()  # names of outputs that cannot be kept
+    error: str = ""
+    seconds: float = math.nan
+
+    def record(self) -> Record:
+        fields = {name: np.asarray(x) for name, x in vars(self).items() if name != "outputs"}
+        arrays = {f"output_{index}": array for index, array in enumerate(self.outputs.values())}
+        return fields | arrays | {"names": np.array(list(self.outputs), dtype=str)}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Run":
+        return cls(
+            point=record["point"],
+            outputs={str(name): record[f"output_{i}"] for i, name in enumerate(record["names"])},
+            unusable=tuple(record["unusable"].tolist()),
+            **{name: record[name].item() for name in ("purpose", "seed", "error", "seconds")},
+        )
+
+
+class Simulator:
+    """The user's model, checked against the parameters and targets."""
+
+    def __init__(
+        self, model: Callable[..., Any], space: Space, targets: TargetSet, timeout: float | None
+    ) -> None:
+        if not callable(model):
+            raise InputError(f"model must be a function or a bd.Program([...]); got {model!r}.")
+        self.model, self.space, self.targets, self.timeout = model, space, targets, timeout
+        if isinstance(model, Program):
+            self.name, self.stochastic = repr(model), model.stochastic
+        else:
+            named = getattr(model, "func", model)
+            self.name = getattr(named, "__name__", type(named).__name__)
+            self.stochastic = _takes_seed(model, self.name, space.names)
+
+    def planned(self, point: Floats, purpose: str, seed: int, index: int) -> Run:
+        derived = int(stream(seed, "runs", index).integers(_SEEDS)) if self.stochastic else -1
+        return Run(point, purpose, derived)
+
+    def make(self, run: Run, *, first: bool) -> Run:
+        """Do a planned run. Until one has succeeded, outputs of the wrong form are the user's
+        mistake and raise; later they are one more way for a run to fail."""
+        arguments = self.space.as_dict(run.point)
+        arguments |= {"random_seed": run.seed} if self.stochastic else {}
+        started = time.perf_counter()
+        try:
+            outputs, unusable, error = self._call(arguments)
+        except Exception as raised:
+            outputs, unusable, error = {}, (), f"{type(raised).__name__}: {raised}".strip()
+        seconds = time.perf_counter() - started
+        if not error and (error := self._mismatch(outputs, unusable)) and first:
+            raise InputError(error)
+        error = error or self.targets.objection(outputs) or ""
+        return replace(run, outputs=outputs, unusable=unusable, error=error, seconds=seconds)
+
+    def _call(self, arguments: dict[str, Any]) -> "_Returned":
+        names = list(self.targets.targets)
+        if isinstance(self.model, Program):
+            return _as_arrays(self.model.run(arguments, self.timeout), names)
+        call = functools.partial(_call_function, self.model, arguments, names)
+        return call() if self.timeout is None else call_within(self.timeout, call)
+
+    def _mismatch(self, outputs: Mapping[str, Floats], unusable: tuple[str, ...]) -> str:
+        if bad := [name for name in unusable if name in self.targets.targets]:
+            return f"The model's output {bad[0]!r} must be numbers, at most {MAX_VALUES:,} of them."
+        if not outputs:
+            return f"The model must return a dict with the outputs {list(self.targets.targets)}."
+        return self.targets.mismatch(outputs) or ""
+
+
+type _Returned = tuple[dict[str, Floats], tuple[str, ...], str]  # outputs, unusable names, error
+
+
+def _call_function(model: Callable[..., Any], arguments: dict, names: list[str]) -> _Returned:
+    try:
+        return _as_arrays(model(**arguments), names)
+    except (Exception, SystemExit) as raised:
+        frame = traceback.extract_tb(raised.__traceback__)[-1]
+        return {}, (), f"{type(raised).__name__}: {raised} (in {frame.name}, line {frame.lineno})"
+
+
+def _as_arrays(returned: Any, names: list[str]) -> _Returned:
+    if returned is None:
+        return {}, (), "The model returned None."
+    if not hasattr(returned, "items"):
+        returned = {names[0]: returned} if len(names) == 1 else {}
+    outputs, unusable = {}, []
+    for name, value in returned.items():
+        try:
+            array = np.asarray(value)
+            if np.iscomplexobj(array) or array.size > MAX_VALUES or not is_storable(name):
+                raise ValueError
+            if array.dtype.kind == "U":  # as R writes missing numbers in JSON
+                array = np.where(array == "NA", "nan", array)
+            outputs[name] = array.astype(float)
+        except (TypeError, ValueError):
+            unusable.append(str(name))
+    return outputs, tuple(unusable), ""
+
+
+def _takes_seed(model: Callable[..., Any], name: str, parameters: tuple[str, ...]) -> bool:
+    try:
+        signature = inspect.signature(model)
+    except ValueError:  # some compiled functions have none
+        return False
+    seeded = "random_seed" in signature.parameters
+    try:
+        signature.bind(**dict.fromkeys([*parameters, *["random_seed"] * seeded]))
+    except TypeError as error:
+        raise InputError(
+            f"{name}{signature} cannot be called with the parameters {list(parameters)} by name: "
+            f"{error}. Make the names agree."
+        ) from None
+    return seeded
