@@ -1,0 +1,43 @@
+"""Write a result as one self-contained page."""
+
+from typing import Any
+
+from bayesdtr.regimes.evaluation import Evaluation
+from bayesdtr.regimes.study import Study
+from bayesdtr.report.blocks import Document, render
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.storage import PathLike, check_writable, replacing
+
+
+def write_report(
+    result: Any, path: PathLike, *, study: Study | None = None, overwrite: bool = False
+) -> None:
+    """Write an HTML page that needs no network and no script, and holds no patient's data.
+
+    Parameters
+    ----------
+    result
+        From `optimize`, `grid_search`, `fit_msm`, `evaluate`, `calibrate` or `load`.
+    study
+        The study that was analysed. It adds histograms of overlap and weights.
+    """
+    target = check_writable(path, overwrite=overwrite)
+    page = render("page.html", document=_document(result, study))
+    with replacing(target) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+
+
+def _document(result: Any, study: Study | None) -> Document:
+    # Imported here, so that a study's display does not wait for PyMC and Matplotlib.
+    from bayesdtr.regimes.optimum.result import Result
+    from bayesdtr.report.evaluations import evaluation_document
+    from bayesdtr.report.searches import search_document
+
+    if isinstance(result, Result):
+        return search_document(result, study)
+    if isinstance(result, Evaluation):
+        return evaluation_document(result, study)
+    raise InputError(
+        "write_report needs the result of bd.optimize, grid_search, fit_msm, evaluate or "
+        f"calibrate; got {type(result).__name__}."
+    )

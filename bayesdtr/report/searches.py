@@ -1,0 +1,152 @@
+"""The result of a search of regimes, as a display and as a report."""
+
+import numpy as np
+
+from bayesdtr.regimes.optimum.result import Result
+from bayesdtr.regimes.study import Study
+from bayesdtr.regimes.surface import OBSERVED_CARE
+from bayesdtr.report import studies, support, wording
+from bayesdtr.report.blocks import Block, Bullets, Document, Facts, Paragraph, Table, attention
+from bayesdtr.report.comparisons import BETTER, WORSE, comparison_table, verdict
+from bayesdtr.report.wording import CI_PROB, INTERVAL, MISSING, number, percent, plain
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.search.parameters import Choice
+
+_METHODS = {
+    "emulator": "Gaussian-process emulation",
+    "grid": "a grid search",
+    "msm": "a marginal structural model",
+}
+
+
+def search_display(result: Result) -> list[Block]:
+    return [
+        Bullets(result.rules, "Recommended regime", "answer"),
+        *(_value_and_gains(result) if result.has_intervals else _estimates(result)),
+        *attention(result.notices),
+    ]
+
+
+def search_document(result: Result, study: Study | None) -> Document:
+    described, settings = result.about("study"), result.about("settings")
+    estimator = settings["estimator"]["name"]
+    sections: dict[str, list[Block]] = {
+        "Recommendation": [*search_display(result), support.arm_shares(result.diagnostics)],
+        "Estimand and assumptions": [
+            studies.estimand(described["outcome"], estimator),
+            Paragraph(
+                f"The recommendation is the best regime that {_METHODS[settings['method']]} found "
+                "in the family below. A rule of another form could do better."
+            ),
+            studies.assumptions(described, estimator),
+            *studies.design(described, result.policy.space.describe()),
+        ],
+        "Results": _results(result),
+        "Diagnostics": support.support_blocks(result.diagnostics),
+        "Settings": [
+            Facts(wording.settings(settings)),
+            Facts(result.about("versions"), "Versions"),
+        ],
+    }
+    return Document("Treatment regime report", studies.headline(described), sections)
+
+
+def _gains(result: Result) -> dict[str, Floats]:
+    gain = result.idata["posterior"]["gain"]
+    return {str(name): gain.sel(comparator=name).values for name in gain["comparator"].values}
+
+
+def _value_and_gains(result: Result) -> list[Block]:
+    study, gains = result.about("study"), _gains(result)
+    median, interval = wording.summary_of(result.idata["posterior"]["value"].values)
+    return [
+        Paragraph(
+            f"Mean {study['outcome']} under this regime: {median} ({INTERVAL} {interval}); "
+            f"{studies.better(study['direction'])}. This is corrected for the regime's having "
+            "been chosen on the same data.",
+            "lead",
+        ),
+        comparison_table(
+            gains, study["direction"], "Compared with", "Gain: this regime minus each alternative"
+        ),
+        *_tailoring(gains, study["direction"]),
+    ]
+
+
+def _tailoring(gains: dict[str, Floats], direction: str) -> list[Block]:
+    """Whether the rule beats treating everyone alike, which is the clinician's first question."""
+    verdicts = {f"“{k}”": verdict(v, direction) for k, v in gains.items() if k != OBSERVED_CARE}
+    if not verdicts:
+        return []
+    if worse := [name for name, found in verdicts.items() if found == WORSE]:
+        return [
+            Paragraph(f"The data indicate that this regime is worse than {' and '.join(worse)}.")
+        ]
+    if rivals := [name for name, found in verdicts.items() if found != BETTER]:
+        return [Paragraph(f"The data do not show that this regime beats {' or '.join(rivals)}.")]
+    return [Paragraph("This regime beats each of these ways of treating all patients alike.")]
+
+
+def _estimates(result: Result) -> list[Block]:
+    study = result.about("study")
+    rows = [["This regime (apparent)", number(result.about("estimate"))]]
+    rows += [[name, number(value)] for name, value in result.about("comparators").items()]
+    return [
+        Table(["Regime", f"Mean {study['outcome']} ({studies.better(study['direction'])})"], rows),
+        Paragraph(
+            "This regime was chosen for its estimate, so that estimate flatters it. Do not report "
+            "it as the regime's value."
+        ),
+    ]
+
+
+def _results(result: Result) -> list[Block]:
+    if not result.has_intervals:
+        return [Facts({k: plain(v) for k, v in result.regime.items()}, "Recommended parameters")]
+    return [
+        _posterior_table(result),
+        Paragraph(
+            "The apparent value is the height of the estimated peak. Choosing the best of many "
+            "noisy estimates makes it too favourable: report the corrected value. Intervals are "
+            f"equal-tailed, from {result.about('settings')['replicates']:,} replicates of the "
+            "Bayesian bootstrap, each with a whole search of its own. The Monte Carlo error is the "
+            "largest for the median and the interval's ends; more replicates shrink it.",
+            "aside",
+        ),
+        *_choice_tables(result),
+    ]
+
+
+def _posterior_table(result: Result) -> Table:
+    table = result.summary(CI_PROB)
+    names = {"value": "Value, corrected", "apparent_value": "Apparent value (optimistic)"}
+    names |= {f"gain[{name}]": f"Gain over {name}" for name in _gains(result)}
+    names |= {name: f"Best {name}" for name in result.regime if name in table.index}
+    rows = []
+    for key, name in names.items():
+        row = table.loc[key]
+        error = row[["mcse_median", "mcse_lower", "mcse_upper"]].max()
+        rows.append(
+            [
+                name,
+                *wording.estimate_and_interval(row["median"], row["lower"], row["upper"]),
+                number(error, row["upper"] - row["lower"]),
+                plain(result.regime[key]) if key in result.regime else MISSING,
+            ]
+        )
+    return Table(["", "Median", INTERVAL, "Monte Carlo error", "Recommended"], rows, "Posterior")
+
+
+def _choice_tables(result: Result) -> list[Block]:
+    posterior = result.idata["posterior"]
+    return [
+        Table(
+            [name, "Probability that it is best"],
+            [
+                [str(option), percent(np.mean(posterior[name].values == code))]
+                for code, option in enumerate(parameter.options)
+            ],
+        )
+        for name, parameter in result.policy.space.parameters.items()
+        if isinstance(parameter, Choice)
+    ]

@@ -1,0 +1,40 @@
+"""How well the data support a regime, from `study.diagnose`."""
+
+import numpy as np
+import xarray as xr
+
+from bayesdtr.report.blocks import Block, Facts, Paragraph, Table
+from bayesdtr.report.wording import number, plain
+
+EXPLANATION = Paragraph(
+    "Followers received what the regime gives at every decision, and have an outcome. Weighting "
+    "makes them stand for everyone: the effective sample size is what they are then worth, and "
+    "the mean weight should be near 1.",
+    "aside",
+)
+
+
+def measures(diagnostics: xr.Dataset) -> dict[str, str]:
+    """Of one regime."""
+    return {
+        "Followers": f"{diagnostics['followers'].item():,}",
+        "Effective sample size": number(diagnostics["effective_sample_size"].item(), 100),
+        "Largest weight": number(diagnostics["largest_weight"].item(), 1),
+        "Mean weight": number(diagnostics["mean_weight"].item(), 1),
+        "Weights truncated": f"{diagnostics['truncated'].item():,}",
+        "Supported": plain(diagnostics["supported"].item()),
+    }
+
+
+def arm_shares(diagnostics: xr.Dataset) -> Table:
+    shares = diagnostics["arm_share"].transpose("stage", "arm")
+    rows = [
+        [f"Stage {stage}", *(f"{share:.1%}" if np.isfinite(share) else "–" for share in row)]
+        for stage, row in zip(shares["stage"].values, shares.values, strict=True)
+    ]
+    header = ["Decision", *(f"Arm {arm}" for arm in shares["arm"].values)]
+    return Table(header, rows, "Share of patients to whom the regime gives each arm")
+
+
+def support_blocks(diagnostics: xr.Dataset) -> list[Block]:
+    return [Facts(measures(diagnostics), "Support in the data"), EXPLANATION]

@@ -1,0 +1,92 @@
+"""Numbers and settings as a reader wants them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from bayesdtr.runtime.draws import interval_levels
+
+CI_PROB = 0.95
+INTERVAL = f"{CI_PROB:.0%} interval"
+MISSING = "–"
+_MOST_LISTED = 12
+
+
+def number(value: float, scale: float | None = None) -> str:
+    """With as many decimals as show `scale`, such as an interval's width, to three digits."""
+    if not math.isfinite(value):
+        return MISSING
+    if scale and math.isfinite(scale) and 1e-6 < abs(scale) < 1e12:
+        decimals = max(0, 2 - math.floor(math.log10(abs(scale))))
+        text = f"{value:z,.{decimals}f}"
+    else:
+        text = f"{value:z,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:z,.4g}"
+    return text.replace("-", "−")
+
+
+def estimate_and_interval(median: float, lower: float, upper: float) -> tuple[str, str]:
+    width = upper - lower
+    if not math.isfinite(width):
+        return number(median), MISSING
+    return number(median, width), f"{number(lower, width)} to {number(upper, width)}"
+
+
+def summary_of(draws: Any) -> tuple[str, str]:
+    """The median, and the equal-tailed interval."""
+    return estimate_and_interval(*np.quantile(draws, interval_levels(CI_PROB)))
+
+
+def percent(share: float) -> str:
+    """Draws cannot show that something is certain, so the ends stay open."""
+    if not math.isfinite(share):
+        return MISSING
+    return "<1%" if share < 0.005 else ">99%" if share >= 0.995 else f"{share:.0%}"
+
+
+def plain(value: Any) -> str:
+    if value is None:
+        return "none"
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, Mapping):
+        return "; ".join(f"{name}: {plain(item)}" for name, item in value.items()) or "none"
+    if isinstance(value, list | tuple):
+        if len(value) > _MOST_LISTED:
+            return f"{', '.join(map(plain, value[:4]))}, … ({len(value):,} in all)"
+        return ", ".join(map(plain, value)) or "none"
+    return str(value)
+
+
+def heading(key: str) -> str:
+    return key.replace("_", " ").capitalize()
+
+
+def settings(given: Mapping[str, Any]) -> dict[str, str]:
+    """A line for each setting, however deep, so that none goes unreported."""
+    return dict(_flattened(given, ""))
+
+
+def _flattened(given: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in given.items():
+        name = f"{prefix}: {key}" if prefix else heading(key)
+        if isinstance(value, Mapping) and value and not prefix:
+            yield from _flattened(value, name)
+        else:
+            yield name, plain(value)
+
+
+def parameter_ranges(space: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """From `Space.describe`."""
+    return {name: _range(fields) for name, fields in space.items()}
+
+
+def _range(fields: Mapping[str, Any]) -> str:
+    if "options" in fields:
+        return f"one of {', '.join(map(str, fields['options']))}"
+    kind = ", whole numbers" if fields["kind"] == "Integer" else ""
+    scale = ", log scale" if fields.get("log") else ""
+    return f"{plain(fields['low'])} to {plain(fields['high'])}{kind}{scale}"
