@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import plots as plots
 from .calibration import targets as targets
 from .calibration.calibrate import calibrate as calibrate
 from .calibration.program import Program as Program

@@ -1,0 +1,29 @@
+"""Plots. Each follows rcParams, as `az.style.use` sets them, and returns its figure.
+
+All but `rotatable_surface` take `figure=`, a Matplotlib Figure or SubFigure to draw in.
+"""
+
+from bayesdtr.plots.history import progress
+from bayesdtr.plots.intervals import gains, values
+from bayesdtr.plots.optima import optimum, optimum_by_step, pairs
+from bayesdtr.plots.perspective import rotatable_surface, surface_3d
+from bayesdtr.plots.positivity import balance, overlap, weights
+from bayesdtr.plots.surfaces import estimated_surfaces, noise, surface, uncertainty
+
+__all__ = [
+    "balance",
+    "estimated_surfaces",
+    "gains",
+    "noise",
+    "optimum",
+    "optimum_by_step",
+    "overlap",
+    "pairs",
+    "progress",
+    "rotatable_surface",
+    "surface",
+    "surface_3d",
+    "uncertainty",
+    "values",
+    "weights",
+]

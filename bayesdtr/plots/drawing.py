@@ -1,0 +1,195 @@
+"""Draw a landscape: as a plane for two parameters, and otherwise as a curve for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from scipy.stats import norm
+
+from bayesdtr.plots.canvas import Canvas, canvas, ink, label_parameter, legend, panels, paper, text
+from bayesdtr.plots.landscape import Cut, Landscape, held
+from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.draws import interval_levels
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.search.parameters import Choice, Parameter
+
+_MOST_MARKED = 300  # more evaluated points than this would hide the surface
+_FEWEST_FOR_CONTOURS = 12
+
+
+@dataclass(frozen=True)
+class View:
+    """The part of a landscape that is drawn."""
+
+    landscape: Landscape
+    columns: Sequence[int]
+    anchor: Floats
+    resolution: int | None = None
+    ci_prob: float = 0.95
+    valued: bool = True  # whether the evaluated points' values are on the scale drawn
+
+    def parameter(self, column: int) -> tuple[str, Parameter]:
+        return list(self.landscape.space.parameters.items())[column]
+
+    def cut(self, columns: Sequence[int], landscape: Landscape | None = None) -> Cut:
+        return (landscape or self.landscape).cut(columns, self.anchor, self.resolution)
+
+
+def draw(view: View, other: Landscape | None, figure: Canvas | None) -> Canvas:
+    if len(view.columns) == 2:
+        figure = canvas(figure)
+        ax = figure.subplots()
+        _plane(view, ax)
+        if other:
+            _contour_lines(view, other, ax)
+    else:
+        figure, axes = panels(figure, len(view.columns), sharey=True)
+        for ax, column in zip(axes, view.columns, strict=True):
+            if other:
+                curve(view, ax, column, other, color="C1", linewidth=1, label=other.name)
+            _slice(view, ax, column)
+    finish(view, figure)
+    return figure
+
+
+def finish(view: View, figure: Canvas) -> None:
+    note = held(view.landscape.space, view.columns, view.anchor)
+    if note and view.landscape.height:
+        figure.suptitle(text(note, 70), fontsize="medium", fontweight="normal")
+    legend(figure)
+
+
+def curve(view: View, ax: Axes, column: int, landscape: Landscape, **style: Any) -> None:
+    if landscape.height is None:
+        return
+    cut = view.cut([column], landscape)
+    if isinstance(view.parameter(column)[1], Choice):
+        style |= {"marker": "s", "linestyle": "none"}
+    elif len(cut.points) < _FEWEST_FOR_CONTOURS:
+        style |= {"marker": "."}
+    ax.plot(cut.axes[0], landscape.height(cut.points), **style)
+
+
+def label_slice(view: View, ax: Axes, column: int) -> None:
+    landscape = view.landscape
+    if landscape.best is not None:
+        ax.axvline(landscape.best[column], color=ink(), ls="--", lw=1, label=landscape.best_name)
+    name, parameter = view.parameter(column)
+    label_parameter(ax, "x", name, parameter)
+    if isinstance(parameter, Choice):
+        ax.set_xlim(-0.5, parameter.levels - 0.5)
+    if (place := ax.get_subplotspec()) and place.is_first_col():
+        ax.set_ylabel(text(landscape.quantity, 40 if len(view.columns) == 1 else 22))
+
+
+def _slice(view: View, ax: Axes, column: int) -> None:
+    landscape = view.landscape
+    curve(view, ax, column, landscape, color="C0", linewidth=2, label=landscape.name)
+    if landscape.predict:
+        _band(view, ax, column)
+    if evaluated := landscape.evaluated:
+        x = evaluated.points[:, column]
+        if view.valued and (len(landscape.space) == 1 or not landscape.height):
+            size = 22 if len(x) <= _MOST_MARKED // 5 else 6
+            _marks(ax, x, evaluated.values, evaluated.added, s=size)
+        elif len(x) <= _MOST_MARKED:
+            # These points lie off the slice, so their values would mislead: show only where.
+            rug = {"marker": "|", "ls": "none", "transform": ax.get_xaxis_transform()}
+            ax.plot(x, np.full(len(x), 0.025), color=ink(), alpha=0.5, label="Evaluated", **rug)
+    label_slice(view, ax, column)
+
+
+def _band(view: View, ax: Axes, column: int) -> None:
+    assert view.landscape.predict is not None
+    cut = view.cut([column])
+    prediction = view.landscape.predict(cut.points)
+    reach = norm.ppf(interval_levels(view.ci_prob)[2]) * prediction["sd"].values
+    ends = cut.axes[0], prediction["mean"].values - reach, prediction["mean"].values + reach
+    style: dict[str, Any] = {"color": "C0", "alpha": 0.25}
+    style["label"] = f"{100 * view.ci_prob:g}% emulator interval"
+    if isinstance(view.parameter(column)[1], Choice):
+        ax.vlines(*ends, linewidth=8, **style)
+    else:
+        ax.fill_between(*ends, linewidth=0, **style)
+
+
+def _marks(ax: Axes, x: Floats, y: Floats, added: Booleans, **style: Any) -> None:
+    first = "Initial design" if added.any() else "Evaluated"
+    for rows, label, face, edge in [
+        (~added, first, paper(), ink()),
+        (added, "Added by the search", ink(), paper()),
+    ]:
+        if rows.any():
+            look = {"facecolor": face, "edgecolor": edge, "linewidth": 0.7, "zorder": 3} | style
+            ax.scatter(x[rows], y[rows], label=label, **look)
+
+
+def _plane(view: View, ax: Axes) -> None:
+    landscape, columns = view.landscape, list(view.columns)
+    for side, column in zip("xy", columns, strict=True):
+        label_parameter(ax, side, *view.parameter(column))
+    ax.set_title(landscape.name)
+    if coloured := _heights(view, ax) if landscape.height else _coloured_points(view, ax):
+        ax.figure.colorbar(coloured, ax=ax, label=text(landscape.quantity))
+    ax.grid(False)
+    evaluated = landscape.evaluated
+    if landscape.height and evaluated and not landscape.lattice:
+        x, y = evaluated.points[:, columns].T
+        _marks(ax, x, y, evaluated.added, s=26, clip_on=False)
+    if landscape.best is not None:
+        look: dict[str, Any] = {"marker": "*", "s": 240, "facecolor": "C1", "edgecolor": ink()}
+        x, y = landscape.best[columns]
+        ax.scatter(x, y, label=landscape.best_name, zorder=4, clip_on=False, **look)
+
+
+def _heights(view: View, ax: Axes) -> Any:
+    assert view.landscape.height is not None
+    cut = view.cut(view.columns)
+    heights = np.ma.masked_invalid(cut.shaped(view.landscape.height(cut.points)))
+    if np.ma.is_masked(heights):
+        hatched = {"hatch": "///", "facecolor": "none", "edgecolor": "0.7", "linewidth": 0}
+        corners = [0, 1, 1, 0], [0, 0, 1, 1]
+        ax.fill(*corners, transform=ax.transAxes, zorder=0, label="Not supported", **hatched)
+    parameters = [view.parameter(column)[1] for column in view.columns]
+    edges = list(map(_edges, cut.axes, parameters))
+    if not heights.count():
+        raise InputError("The data support no regime in this plane. Choose another with at=.")
+    if np.ptp(heights.compressed()) <= 1e-9 * np.abs(heights).max():
+        # A colour bar would suggest a range that is not there.
+        ax.pcolormesh(*edges, heights, cmap=ListedColormap([("C0", 0.3)]), rasterized=True)
+        quantity = text(view.landscape.quantity)
+        ax.set_title(f"{view.landscape.name}\n{quantity}: {heights.max():.4g} everywhere")
+        return None
+    unordered = any(isinstance(parameter, Choice) for parameter in parameters)
+    if view.landscape.lattice or unordered or min(heights.shape) < _FEWEST_FOR_CONTOURS:
+        # Cells, since contours would invent values between those that exist.
+        return ax.pcolormesh(*edges, heights, rasterized=True)
+    return ax.contourf(*cut.axes, heights, levels=14)
+
+
+def _edges(centres: Floats, parameter: Parameter) -> Floats:
+    margin = 0.5 if parameter.levels else 0
+    middles = (centres[1:] + centres[:-1]) / 2
+    low, high = (centres[0], centres[-1]) if len(centres) > 1 else (parameter.low, parameter.high)
+    return np.concatenate([[low - margin], middles, [high + margin]])
+
+
+def _coloured_points(view: View, ax: Axes) -> Any:
+    assert view.landscape.evaluated is not None
+    points, values, _ = view.landscape.evaluated
+    x, y = points[:, list(view.columns)].T
+    return ax.scatter(x, y, c=values, s=50 if len(values) <= _MOST_MARKED else 14)
+
+
+def _contour_lines(view: View, other: Landscape, ax: Axes) -> None:
+    cut = view.cut(view.columns, other)
+    if other.height is None or min(map(len, cut.axes)) < 2:
+        return
+    lines = ax.contour(
+        *cut.axes, cut.shaped(other.height(cut.points)), colors=ink(), linewidths=0.7
+    )
+    ax.clabel(lines, fontsize="x-small")
+    ax.plot([], [], color=ink(), linewidth=0.7, label=other.name)

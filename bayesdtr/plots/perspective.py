@@ -1,0 +1,152 @@
+"""A surface over two parameters in three dimensions: still for print, or rotatable."""
+
+import html
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.colors import to_hex
+
+from bayesdtr.plots.canvas import Canvas, canvas, ink, label_categories, text
+from bayesdtr.plots.drawing import View, finish
+from bayesdtr.plots.landscape import held
+from bayesdtr.plots.sources import Source, landscape_of
+from bayesdtr.plots.surfaces import Names, view_of
+from bayesdtr.regimes.estimators import EstimatorLike
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.search.parameters import Choice, Parameter
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+
+def _pair(
+    source: Source,
+    parameters: Names,
+    at: Mapping[str, Any] | None,
+    estimator: EstimatorLike | None,
+    resolution: int | None,
+) -> View:
+    view = view_of(landscape_of(source, estimator), parameters, at, resolution)
+    if len(view.columns) != 2:
+        raise InputError(
+            f"A 3-D surface needs two parameters; got {[view.parameter(c)[0] for c in view.columns]}. "
+            "Choose two with parameters=[...], or use bd.plots.surface."
+        )
+    return view
+
+
+def _sheet(view: View) -> tuple[Floats, Floats, Floats] | None:
+    if view.landscape.height is None:
+        return None
+    cut = view.cut(view.columns)
+    return cut.axes[0], cut.axes[1], cut.shaped(view.landscape.height(cut.points))
+
+
+def _dots(view: View) -> dict[str, Floats]:
+    """Rows of (x, y, height), by name. Points off the plane are left out: they would float."""
+    landscape, columns, dots = view.landscape, list(view.columns), {}
+    evaluated, whole = landscape.evaluated, len(landscape.space) == 2
+    if evaluated and (not landscape.height or (whole and not landscape.lattice)):
+        dots["Evaluated"] = np.column_stack([evaluated.points[:, columns], evaluated.values])
+    if landscape.height and landscape.best is not None:
+        best, others = (
+            landscape.nearest(landscape.best),
+            np.delete(range(len(view.anchor)), columns),
+        )
+        if np.array_equal(best[others], view.anchor[others]):
+            top = landscape.height(best[None])
+            dots[landscape.best_name] = np.append(landscape.best[columns], top)[None]
+    return dots
+
+
+def surface_3d(
+    source: Source,
+    parameters: Names = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    estimator: EstimatorLike | None = None,
+    resolution: int | None = None,
+    figure: Canvas | None = None,
+) -> Canvas:
+    """A still perspective view. Turn it with `figure.axes[0].view_init(elev, azim)`.
+
+    Arguments are as for `surface`.
+    """
+    view, figure = _pair(source, parameters, at, estimator, resolution), canvas(figure)
+    ax: Any = figure.add_subplot(projection="3d", computed_zorder=False)
+    if sheet := _sheet(view):
+        x, y, heights = sheet
+        look = {"cmap": mpl.rcParams["image.cmap"], "rcount": len(y), "ccount": len(x)}
+        ax.plot_surface(*np.meshgrid(x, y), heights, linewidth=0, antialiased=False, **look)
+    for name, rows in _dots(view).items():
+        look = {"s": 10} if name == "Evaluated" else {"s": 200, "marker": "*", "facecolor": "C1"}
+        ax.scatter(*rows.T, label=name, depthshade=False, **{"facecolor": ink()} | look)
+    for side, column in zip("xy", view.columns, strict=True):
+        name, parameter = view.parameter(column)
+        ax.set(**{f"{side}label": text(name), f"{side}scale": _scale(parameter)})
+        if isinstance(parameter, Choice):
+            label_categories(getattr(ax, f"{side}axis"), parameter.options)
+    ax.set(zlabel=text(view.landscape.quantity), title=view.landscape.name)
+    ax.tick_params(labelsize="small", pad=1)
+    ax.xaxis.labelpad = ax.yaxis.labelpad = ax.zaxis.labelpad = 8
+    ax.set_box_aspect(None, zoom=0.9)  # the layout does not count the labels of a 3-D axis
+    finish(view, figure)
+    return figure
+
+
+def _scale(parameter: Parameter) -> str:
+    return "log" if getattr(parameter, "log", False) else "linear"
+
+
+def rotatable_surface(
+    source: Source,
+    parameters: Names = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    estimator: EstimatorLike | None = None,
+    resolution: int | None = None,
+) -> "go.Figure":
+    """A Plotly figure to turn with the mouse, in a notebook or in the page that its
+    `write_html(path)` saves. Neither needs a network. Arguments are as for `surface`."""
+    import plotly.graph_objects as go
+
+    view, figure = _pair(source, parameters, at, estimator, resolution), go.Figure()
+    landscape = view.landscape
+    if sheet := _sheet(view):
+        colours = [to_hex(each) for each in mpl.colormaps.get_cmap(None)(np.linspace(0, 1, 16))]
+        x, y, heights = sheet
+        figure.add_surface(x=x, y=y, z=heights, colorscale=colours, name=landscape.name)
+    for name, rows in _dots(view).items():
+        look = {"size": 3, "color": "#262626"} if name == "Evaluated" else {"color": to_hex("C1")}
+        x, y, z = rows.T
+        figure.add_scatter3d(x=x, y=y, z=z, mode="markers", marker=look, name=name)
+    scene = {
+        f"{side}axis": _plotly_axis(*view.parameter(column))
+        for side, column in zip("xy", view.columns, strict=True)
+    }
+    note = held(landscape.space, view.columns, view.anchor) if sheet else ""
+    return figure.update_layout(
+        title={"text": landscape.name, "subtitle": {"text": _literal(note)}},
+        scene=scene | {"zaxis": {"title": _literal(landscape.quantity)}},
+        scene_aspectratio={"x": 1, "y": 1, "z": 0.7},
+        template="plotly_white",
+        legend={"orientation": "h"},
+        margin={"l": 0, "r": 0, "t": 60, "b": 0},
+        height=600,
+    )
+
+
+def _literal(label: object) -> str:
+    """Plotly reads tags in a label, and mathematics between dollar signs."""
+    return html.escape(str(label), quote=False).replace("$", "&#36;")
+
+
+def _plotly_axis(name: str, parameter: Parameter) -> dict[str, Any]:
+    axis: dict[str, Any] = {"title": _literal(name), "type": _scale(parameter)}
+    if isinstance(parameter, Choice):
+        axis["tickvals"] = list(range(parameter.levels))
+        axis["ticktext"] = [_literal(option) for option in parameter.options]
+    return axis

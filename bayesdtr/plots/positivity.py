@@ -1,0 +1,128 @@
+"""Whether the data can speak for a regime: overlap, weights and balance.
+
+The first two draw counts in bins, so that no figure holds one patient's numbers.
+"""
+
+import numpy as np
+import xarray as xr
+
+from bayesdtr.plots.canvas import (
+    Canvas,
+    canvas,
+    ink,
+    label_categories,
+    label_shares,
+    legend,
+    panels,
+    text,
+)
+from bayesdtr.regimes.labels import Regimes
+from bayesdtr.regimes.optimum.result import Result
+from bayesdtr.regimes.study import Study
+from bayesdtr.runtime.errors import InputError
+
+_PROBABILITY_EDGES = np.linspace(0, 1, 42)  # an odd number of bins keeps 1/2 off an edge
+_USUAL_IMBALANCE = 0.1
+_MOST_COVARIATES = 40
+
+
+def _require_study(study: object) -> None:
+    if not isinstance(study, Study):
+        raise InputError(
+            f"This plot needs the bd.Study, since a result holds no patients; got "
+            f"{type(study).__name__}."
+        )
+
+
+def overlap(study: Study, *, figure: Canvas | None = None) -> Canvas:
+    """At each stage, the probability of each arm among the patients who got it and the others.
+
+    Of two arms only the second is drawn, since the first mirrors it.
+    """
+    _require_study(study)
+    shown = [
+        (stage, code)
+        for stage, decision in enumerate(study.decisions)
+        for code in range(len(decision.arms) == 2, len(decision.arms))
+    ]
+    figure, axes = panels(figure, len(shown))
+    for ax, (stage, code) in zip(axes, shown, strict=True):
+        decision = study.decisions[stage]
+        chances, got = (
+            study.probabilities.treatment[stage].observed()[code],
+            decision.received == code,
+        )
+        for rows, look in [
+            (got, {"label": "Got this arm", "color": "C0", "fill": True, "alpha": 0.7}),
+            (~got, {"label": "Got another", "color": "C1", "linewidth": 1.8}),
+        ]:
+            counts, _ = np.histogram(
+                chances[rows & decision.decides].clip(0, 1), _PROBABILITY_EDGES
+            )
+            ax.stairs(counts / max(counts.sum(), 1), _PROBABILITY_EDGES, **look)
+        ax.set_title(text(decision.plan.title, 28), fontsize="medium")
+        ax.set(xlabel=text(f"Probability of arm {decision.arms[code]}", 24), xlim=(0, 1))
+        label_shares(ax.yaxis)
+    figure.supylabel("Share of the group", fontsize=axes[0].xaxis.label.get_fontsize())
+    legend(figure)
+    return figure
+
+
+def weights(study: Study, regime: Regimes = None, *, figure: Canvas | None = None) -> Canvas:
+    """The inverse probability weights of one regime's followers, before any truncation."""
+    _require_study(study)
+    inverse = study.support.inverse[-1][study.followers(regime)]
+    if not len(inverse):
+        raise InputError(f"No patient follows {regime}, so there are no weights to draw.")
+    # Round ends, so that the axis does not give away the extreme patients' weights.
+    edges = np.geomspace(1, 2 ** np.floor(np.log2(inverse.max()) + 1), 42)
+    figure = canvas(figure, height=3)
+    ax = figure.subplots()
+    ax.stairs(np.histogram(inverse.clip(1), edges)[0], edges, fill=True, color="C0")
+    ax.set(xlabel="Inverse probability weight", ylabel="Followers", ylim=(0.5, None), yscale="log")
+    ax.set_xscale("log", base=2)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter("{x:,.0f}")
+        axis.set_minor_formatter("")
+    return figure
+
+
+def balance(
+    source: Result | Study, regime: Regimes = None, *, figure: Canvas | None = None
+) -> Canvas:
+    """How far each covariate's mean among the weighted followers lies from everyone's.
+
+    For a result's recommended regime, or for `regime` in a study.
+    """
+    imbalance = _imbalance(source, regime)
+    worst = np.abs(imbalance).max("stage")
+    imbalance = imbalance.isel(covariate=np.argsort(-worst.values)[:_MOST_COVARIATES])
+    count = imbalance.sizes["covariate"]
+    figure = canvas(figure, height=1.5 + 0.24 * count)
+    ax = figure.subplots()
+    limit = _USUAL_IMBALANCE
+    ax.axvspan(-limit, limit, color=ink(), alpha=0.08, linewidth=0, label=f"Within {limit} SD")
+    ax.axvline(0, color=ink(), linewidth=1)
+    for index, stage in enumerate(imbalance["stage"].values):
+        marker = "os^Dv"[index % 5]
+        ax.plot(imbalance.sel(stage=stage), range(count), marker, label=f"Stage {stage}")
+    label_categories(ax.yaxis, imbalance["covariate"].values.tolist(), 40)
+    ax.set(xlabel="Standardized difference after weighting", ylim=(count - 0.4, -0.6))
+    if count < len(worst):
+        ax.set_title(f"The {count} least balanced of {len(worst)}", fontsize="medium")
+    legend(figure)
+    return figure
+
+
+def _imbalance(source: Result | Study, regime: Regimes) -> xr.DataArray:
+    if isinstance(source, Result) and regime is None:
+        diagnostics = source.diagnostics
+    else:
+        _require_study(source)
+        diagnostics = source.diagnose(regime)  # type: ignore[union-attr]
+    if diagnostics.sizes.get("regime", 1) != 1:
+        raise InputError(f"balance takes one regime; got {diagnostics.sizes['regime']}.")
+    imbalance = diagnostics["imbalance"].isel(regime=0, missing_dims="ignore")
+    if not imbalance.notnull().any():
+        raise InputError("There is no covariate to balance. Name some in Stage(covariates=...).")
+    return imbalance.dropna("covariate", how="all")

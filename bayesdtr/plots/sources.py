@@ -1,0 +1,219 @@
+"""The landscape of each thing that has one: a result, a study, a mechanism, a search or a fit."""
+
+import math
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesdtr.emulators.fit import EmulatorFit
+from bayesdtr.plots.landscape import Evaluated, Landscape
+from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
+from bayesdtr.regimes.mechanism import Mechanism
+from bayesdtr.regimes.optimum.result import Result
+from bayesdtr.regimes.study import Study
+from bayesdtr.regimes.support import Support, SupportLimits
+from bayesdtr.regimes.weights import observed_weights
+from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.search.encoding import Encoding
+from bayesdtr.search.search import Search
+from bayesdtr.search.space import Space
+
+type Source = Result | Study | Mechanism | Search | EmulatorFit
+
+_MOST_DRAWS = 200  # of the hyperparameters: more do not change a picture
+_SPARSEST_LATTICE = 0.2  # scattered points fill almost none of the grid that their values span
+_ESTIMATES = {
+    "ipw": "IPW",
+    "ipw_unnormalized": "IPW",
+    "dr": "Doubly robust",
+    "gformula": "G-formula",
+}
+
+
+def landscape_of(
+    source: Source, estimator: EstimatorLike | None = None, study: Study | None = None
+) -> Landscape:
+    """With `study`, a result's landscape is blank where its search ruled regimes out."""
+    if isinstance(source, Result):
+        found = _of_result(source)
+        return found if study is None else _within(found, _support(source, study))
+    if isinstance(source, Study):
+        return _of_study(source, "dr" if estimator is None else estimator)
+    if isinstance(source, Mechanism):
+        return _of_mechanism(source)
+    if isinstance(source, Search):
+        return _of_search(source)
+    if isinstance(source, EmulatorFit):
+        return _of_fit(source)
+    raise InputError(
+        "A surface is drawn from the result of a search of regimes, a Study, a Mechanism, a Search "
+        f"or an emulator's fit; got {type(source).__name__}."
+    )
+
+
+def mean_of(outcome: str, direction: str) -> str:
+    return f"Mean {outcome}" + (" (lower is better)" if direction == "minimize" else "")
+
+
+def quantity_of(result: Result) -> str:
+    study = result.about("study")
+    return mean_of(study["outcome"], study["direction"])
+
+
+def estimator_of(result: Result) -> EstimatorLike:
+    """The result's own estimator, options included, if it is one of ours."""
+    described = result.about("settings")["estimator"]
+    if described["name"] in _ESTIMATES and is_dataclass(usual := as_estimator(described["name"])):
+        options = {item.name: described[item.name] for item in fields(usual)}
+        return replace(usual, **options)  # type: ignore[type-var]
+    raise InputError(
+        f"A result does not hold the custom estimator {described['name']!r}. Pass it as estimator=."
+    )
+
+
+def check_study(result: Result, study: Study) -> None:
+    if not isinstance(study, Study):
+        raise InputError(f"study must be a bd.Study; got {type(study).__name__}.")
+    about = result.about("study")
+    analysed = about["outcome"], about["patients"], list(result.policy.space.names)
+    given = study.outcome_name, study.n_patients, list(study.space.names)
+    if given != analysed:
+        raise InputError(
+            f"That is not the study of this result: its outcome, patients and parameters are "
+            f"{given}, and the result's are {analysed}. Pass the study that was analysed, or none."
+        )
+
+
+def _support(result: Result, study: Study) -> Support:
+    check_study(result, study)
+    return Support(study, SupportLimits(**result.about("settings")["support"]))
+
+
+def _within(landscape: Landscape, support: Support) -> Landscape:
+    height, predict = landscape.height, landscape.predict
+
+    def blanks(points: Floats) -> Floats:
+        return np.where(support.allowed(points), 0, np.nan)
+
+    return replace(
+        landscape,
+        height=height and (lambda points: height(points) + blanks(points)),
+        predict=predict and (lambda points: predict(points) + xr.Variable("point", blanks(points))),
+    )
+
+
+def _estimate_name(estimator: str) -> str:
+    return f"{_ESTIMATES.get(estimator, 'Custom')} estimate"
+
+
+def _of_result(result: Result) -> Landscape:
+    space, search = result.policy.space, result.idata["search"]
+    points, values = search["points"].values, search["estimate"].values
+    added = search["added_at"].values > 0 if "added_at" in search else np.zeros(len(values), bool)
+    known = Landscape(
+        space=space,
+        quantity=quantity_of(result),
+        name=_estimate_name(result.about("settings")["estimator"]["name"]),
+        evaluated=Evaluated(points, values, added),
+        best=space.points(result.regime)[0],
+    )
+    if result.emulator is not None:
+        return _emulated(known, result.emulator)
+    if "fitted" in search:
+        modelled = _gridded(replace(known, name="Structural model"), search["fitted"].values)
+        return modelled if modelled.height else known
+    gridded = _gridded(known, values)
+    return replace(gridded, evaluated=None) if gridded.height else known
+
+
+def _gridded(known: Landscape, values: Floats) -> Landscape:
+    assert known.evaluated is not None
+    points = known.evaluated.points
+    lattice = [np.unique(column) for column in points.T]
+    if len(points) < _SPARSEST_LATTICE * math.prod(map(len, lattice)):
+        return known
+    table = dict(zip(map(tuple, points), values, strict=True))
+    return replace(
+        known,
+        lattice=lattice,
+        height=lambda new: np.array([table.get(tuple(point), np.nan) for point in new]),
+    )
+
+
+def _emulated(known: Landscape, fit: EmulatorFit) -> Landscape:
+    if fit.emulator is None:  # loaded without its custom priors or kernel
+        return known
+    predict = _predictor(fit, Encoding(known.space))
+    return replace(
+        known,
+        name="Emulator mean",
+        predict=predict,
+        height=lambda points: predict(points)["mean"].values,
+    )
+
+
+def _predictor(fit: EmulatorFit, encoding: Encoding) -> Callable[[Floats], xr.Dataset]:
+    sizes = fit.idata["unconstrained_posterior"].sizes
+    if (stride := sizes["chain"] * sizes["draw"] // _MOST_DRAWS) > 1:
+        fit = EmulatorFit(fit.emulator, fit.idata.isel(draw=slice(None, None, stride)))
+    return lambda points: fit.predict(encoding.inputs(points))
+
+
+def _of_fit(fit: EmulatorFit) -> Landscape:
+    data, values = fit.idata["constant_data"], fit.idata["observed_data"]["values"].values
+    ends = zip(fit.names, data["low"].values, data["span"].values, strict=True)
+    space = Space({str(name).replace("/", "∕"): (low, low + span) for name, low, span in ends})
+    evaluated = Evaluated(data["points"].values, values, np.zeros(len(values), bool))
+    return _emulated(
+        Landscape(space=space, quantity="Value", name="Value", evaluated=evaluated), fit
+    )
+
+
+def _of_search(search: Search) -> Landscape:
+    space, history = search._space, search.history
+    points, values = space.points(history.drop(columns="value")), history["value"].to_numpy()
+    known = Landscape(
+        space=space,
+        quantity="Value",
+        name="Value",
+        evaluated=Evaluated(points, values, np.zeros(len(values), bool)),
+        best=space.points(search.best)[0],
+        best_name="Best",
+    )
+    return _emulated(known, search.fit)
+
+
+def _of_study(study: Study, estimator: EstimatorLike) -> Landscape:
+    if not len(study.space):
+        raise InputError("The study has no parameters, so it has no surface. Use bd.evaluate.")
+    chosen = as_estimator(estimator)
+    surface = chosen.prepare(study).surface(observed_weights(study))
+    estimated = Landscape(
+        space=study.space,
+        quantity=mean_of(study.outcome_name, study.direction),
+        name=_estimate_name(chosen.name),
+        height=lambda points: surface.values(points)[0],
+    )
+    return _within(estimated, study.support)
+
+
+def _of_mechanism(mechanism: Mechanism) -> Landscape:
+    # A mechanism states its parameters only through its study, which needs some patients.
+    study = mechanism.study(mechanism.simulate(500, np.random.default_rng(0)))
+    space = study.space
+
+    def height(points: Floats) -> Any:
+        return np.broadcast_to(mechanism.true_value(**space.labels(points)), len(points))
+
+    return Landscape(
+        space=space,
+        quantity=mean_of(study.outcome_name, study.direction),
+        name="True value",
+        height=height,
+        best=None if mechanism.optimum is None else space.points(mechanism.optimum)[0],
+        best_name="True optimum",
+    )
