@@ -1,19 +1,28 @@
-"""The `bayesdtr` command. Each command imports what it needs, so that help and errors come at once."""
+"""The `bayesdtr` command. Commands import what they need, so that help and errors come at once."""
 
+import os
+import shlex
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import Console
+from typer import Argument, Option
 
-from bayesdtr.runtime.errors import InputError
-from bayesdtr.spec.output import Output
-from bayesdtr.spec.source import find_spec
+import bayesdtr as bd
+from bayesdtr.runtime.errors import BayesDTRWarning, InputError
+from bayesdtr.spec.output import Output, require_free
+from bayesdtr.spec.source import bundled_specs, find_spec
+from bayesdtr.spec.terminal import say
+
+if TYPE_CHECKING:
+    from bayesdtr.spec.reading import Analysis
+    from bayesdtr.spec.running import Run
 
 app = typer.Typer(
-    help="Find optimal dynamic treatment regimes, and calibrate disease models.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -21,63 +30,144 @@ app = typer.Typer(
 )
 
 SpecName = Annotated[
-    str, typer.Argument(metavar="SPEC", help="A TOML file, or a bundled spec such as actg175.")
+    str, Argument(metavar="SPEC", help="A TOML file, or a bundled spec such as actg175.")
 ]
-
-
-def _say(block: Any, *, stderr: bool = False) -> None:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    console.print(block, soft_wrap=isinstance(block, str))
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out.")]
 
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
     try:
         yield
-    except (InputError, OSError) as error:
-        _say(f"Error: {error}", stderr=True)
+    except BrokenPipeError:
+        raise  # typer ends quietly, as `| head` expects
+    except Exception as error:
+        if os.environ.get("BAYESDTR_DEBUG"):
+            raise
+        expected = isinstance(error, InputError | OSError)
+        fault = f"{error!r}. That is a fault in bayesdtr; BAYESDTR_DEBUG=1 shows where."
+        say(f"Error: {error if expected else fault}", stderr=True)
         raise typer.Exit(1) from None
+
+
+@contextmanager
+def _warnings_as_notes() -> Iterator[list[str]]:
+    """Collect the package's warnings. Others, such as a user's model gives, are shown as usual."""
+    notes: list[str] = []
+    with warnings.catch_warnings(action="always", category=BayesDTRWarning):
+        usual = warnings.showwarning
+
+        def show(message: Any, category: type[Warning], *place: Any) -> None:
+            if issubclass(category, BayesDTRWarning):
+                notes.append(str(message))
+            else:
+                usual(message, category, *place)
+
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield notes
+
+
+def _read(path: Path) -> "Analysis":
+    from bayesdtr.spec.reading import read_analysis
+
+    with _warnings_as_notes() as notes:
+        analysis = read_analysis(path)
+    say("\n".join([*analysis.job.account, *(f"Note: {note}" for note in dict.fromkeys(notes))]))
+    return analysis
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"bayesdtr {version('bayesdtr')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find optimal dynamic treatment regimes, and calibrate disease models."""
 
 
 @app.command()
 def run(
     spec: SpecName,
-    out: Annotated[
-        Path | None, typer.Option(help="Folder for results [default: SPEC-result].")
-    ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace results there.")] = False,
-    seed: Annotated[int | None, typer.Option(help="In place of the spec's random_seed.")] = None,
-    cores: Annotated[int | None, typer.Option(help="Local processes [default: all].")] = None,
-    checkpoint: Annotated[
-        Path | None, typer.Option(help="Folder that keeps finished work.")
-    ] = None,
-    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address.")] = None,
-    progress: Annotated[bool, typer.Option(help="Show progress.")] = True,
+    out: Annotated[Path | None, Option(help="The results' folder [default: SPEC-result].")] = None,
+    overwrite: Overwrite = False,
+    seed: Annotated[int | None, Option(help="In place of the spec's random_seed.")] = None,
+    cores: Annotated[int | None, Option(help="How many local processes to use.")] = None,
+    checkpoint: Annotated[Path | None, Option(help="A folder that keeps finished work.")] = None,
+    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
+    progress: Annotated[bool, Option(help="Show progress.")] = True,
 ) -> None:
     """Run a spec, print its summary, and write result.nc and report.html."""
     with _plain_errors():
         path = find_spec(spec)
-        output = Output(out or Path(f"{path.stem}-result"), overwrite)
+        output = Output((out or Path(f"{path.stem}-result")).expanduser(), overwrite)
         output.check()
-        from bayesdtr.spec.reading import read_analysis
         from bayesdtr.spec.running import Run
-        from bayesdtr.spec.summary import describe
 
-        analysis = read_analysis(path)
-        _say("\n".join(analysis.job.account))
-        result = Run(analysis, output, seed, cores, checkpoint, scheduler, progress).finish()
-        for block in describe(result):
-            _say("")
-            _say(block)
-        for notice in result.notices:
-            _say(f"Note: {notice}")
-        _say(f"Saved {output.result}")
+        _finish(Run(_read(path), output, seed, cores, checkpoint, scheduler, progress))
+
+
+def _finish(run: "Run") -> None:
+    from bayesdtr.spec.summary import describe
+
+    job, output = run.analysis.job, run.output
+    try:
+        with _warnings_as_notes() as notes:
+            result, seed = run.finish()
+    except KeyboardInterrupt:
+        kept = f"Finished work is kept in {run.checkpoint_folder}. Repeat the command to resume."
+        say(f"Interrupted. {kept if run.has_finished_work else 'Nothing was kept.'}", stderr=True)
+        raise typer.Exit(130) from None
+    others = [f"Note: {note}" for note in dict.fromkeys(notes) if note not in result.notices]
+    for block in [*describe(job.function, result), *others]:
+        say()
+        say(block)
+    say(f"\nThe seed was {seed}.\nSaved {output.result}")
+    bd.write_report(result, output.report, study=job.arguments.get("study"))
+    say(f"Saved {output.report}")
 
 
 @app.command()
 def check(spec: SpecName) -> None:
-    """Check a spec and its data, without fitting anything."""
+    """Check a spec and its data, without searching, compiling or running a model."""
     with _plain_errors():
-        from bayesdtr.spec.reading import read_analysis
+        _read(find_spec(spec))
+        say(f"{spec} is ready to run.")
 
-        _say("\n".join(read_analysis(find_spec(spec)).job.account))
+
+@app.command()
+def init(
+    data: Annotated[Path, Argument(help="A table of patients, or a bundled spec to copy.")],
+    out: Annotated[Path | None, Option(help="The spec to write [default: DATA.toml].")] = None,
+    overwrite: Overwrite = False,
+    outcome: Annotated[str | None, Option(help="Its column [default: a guess].")] = None,
+    treatment: Annotated[str | None, Option(help="Its column [default: a guess].")] = None,
+    propensity: Annotated[str | None, Option(help="A formula of the confounders.")] = None,
+    sheet: Annotated[str | None, Option(help="The sheet or data frame to read.")] = None,
+    encoding: Annotated[str | None, Option(help="Of the file's text, such as cp1252.")] = None,
+    separator: Annotated[str | None, Option(help="The mark between cells.")] = None,
+    decimal: Annotated[str | None, Option(help="The mark before a fraction.")] = None,
+    header_row: Annotated[int | None, Option(help="The row of column names.")] = None,
+    last_row: Annotated[int | None, Option(help="The last patient's row.")] = None,
+) -> None:
+    """Write a commented spec to start from, drafted from a table's columns."""
+    with _plain_errors():
+        target = (out or Path(f"{data.stem}.toml")).expanduser()
+        require_free(target, overwrite=overwrite)
+        if str(data) in bundled_specs():
+            text = bundled_specs()[str(data)].read_text(encoding="utf-8")
+        else:
+            from bayesdtr.spec.starter import draft_spec
+
+            marks = {"encoding": encoding, "separator": separator, "decimal": decimal}
+            place = {"sheet": sheet, "header_row": header_row, "last_row": last_row}
+            options = {key: value for key, value in (marks | place).items() if value is not None}
+            text = draft_spec(data, target.parent, options, outcome, treatment, propensity)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(text, encoding="utf-8")
+        say(f"Wrote {target}. Edit it, then: bayesdtr check {shlex.quote(str(target))}")

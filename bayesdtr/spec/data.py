@@ -14,6 +14,7 @@ from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.arrays import Booleans
 from bayesdtr.runtime.errors import InputError, require_option
+from bayesdtr.spec.mentions import in_expression
 from bayesdtr.spec.section import Section
 from bayesdtr.spec.source import Source
 from bayesdtr.spec.space import Label
@@ -47,7 +48,8 @@ class DataSection(Section):
 
     def load(self, source: Source, columns: Collection[str], mentioned: Collection[str]) -> Rows:
         """The table must have `columns`, and may have any of the names `mentioned`."""
-        frame = self._read(source, columns, mentioned)
+        frame = self._read(source, columns, [*mentioned, *in_expression(self.filter)])
+        frame.index = pd.RangeIndex(1, len(frame) + 1, name="data row")  # as messages cite them
         account = [f"Read {len(frame):,} rows from {self.file or self.dataset}."]
         for name in self.drop_missing or ():
             with located("drop_missing"):
@@ -74,6 +76,7 @@ class DataSection(Section):
         return bd.read_table(
             source.resolve(self.file or ""),
             columns=[*columns, *(self.drop_missing or ())],
+            optional_columns=mentioned,
             **self.given(without=("file", *_SELECTION)),
         )
 

@@ -12,12 +12,14 @@ from bayesdtr.spec.section import Numbers, Section
 # ignores the data's units.
 ARGUMENTS = {
     "Beta": ("alpha beta", "mu sigma"),
+    "Cauchy": ("alpha beta",),
     "Exponential": ("lam", "scale"),
     "Gamma": ("alpha beta", "mu sigma"),
     "HalfCauchy": ("beta",),
     "HalfNormal": ("sigma",),
-    "HalfStudentT": ("nu sigma",),
     "InverseGamma": ("alpha beta", "mu sigma"),
+    "Laplace": ("mu b",),
+    "Logistic": ("mu s",),
     "LogitNormal": ("mu sigma",),
     "LogNormal": ("mu sigma",),
     "Normal": ("mu sigma",),
@@ -26,7 +28,6 @@ ARGUMENTS = {
     "Uniform": ("lower upper",),
     "Weibull": ("alpha beta",),
 }
-_ANY_SIGN = ("mu", "lower", "c", "upper")
 
 
 class DistributionSection(Section):
@@ -36,6 +37,14 @@ class DistributionSection(Section):
     distribution: str
 
     def build(self) -> Any:
+        """A PyMC distribution. A list of arguments gives one for each parameter."""
+        arguments = self.checked()
+        import pymc as pm
+
+        return getattr(pm, arguments.pop("distribution")).dist(**arguments)
+
+    def checked(self) -> dict[str, Any]:
+        """The distribution's name and arguments, as plain data."""
         name, arguments = self.distribution, self.__pydantic_extra__
         require_option("distribution", name, ARGUMENTS)
         if set(arguments) not in [set(way.split()) for way in ARGUMENTS[name]]:
@@ -46,16 +55,19 @@ class DistributionSection(Section):
             raise InputError(f"The lists in {arguments} must be equally long, and not empty.")
         if need := _unmet_need(name, arrays):
             raise InputError(f"{name} needs {need}; got {arguments}.")
-        import pymc as pm
+        return {"distribution": name} | {key: array.tolist() for key, array in arrays.items()}
 
-        return getattr(pm, name).dist(**arrays)
+
+def _is_location(name: str, key: str) -> bool:
+    if name in ("Beta", "Gamma", "InverseGamma"):
+        return False
+    return key in ("mu", "lower", "c", "upper") or (name, key) == ("Cauchy", "alpha")
 
 
 def _unmet_need(name: str, given: dict[str, np.ndarray]) -> str | None:
     """PyMC checks arguments only once a model is compiled and run."""
     for key, value in given.items():
-        signed = key in _ANY_SIGN and not (key == "mu" and name.endswith(("Gamma", "Beta")))
-        if not signed and (value <= 0).any():
+        if not _is_location(name, key) and (value <= 0).any():
             return f"{key} above 0"
     if "upper" in given:
         lower, upper = given["lower"], given["upper"]

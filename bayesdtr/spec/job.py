@@ -1,6 +1,8 @@
 """What every spec has, and the call that it comes to."""
 
 import inspect
+from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +14,12 @@ from bayesdtr.spec.source import Source
 from bayesdtr.spec.space import DesignSection
 
 
+class Rehearsed(BaseException):
+    """Ends a call that has passed its checks. No handler of errors may swallow it."""
+
+
 @dataclass(frozen=True)
-class Job:
+class Job(ABC):
     """A call of the public function `function`, ready to make."""
 
     function: str
@@ -23,9 +29,23 @@ class Job:
 
     def run(self, **offered: Any) -> Any:
         """`offered` holds the seed and ways of running; the function gets those that it takes."""
-        function = getattr(bd, self.function)
-        taken = offered.keys() & inspect.signature(function).parameters
-        return function(**self.arguments, **{name: offered[name] for name in taken})
+        return self._call(self.arguments, offered)
+
+    def rehearse(self) -> None:
+        """Make every check that the function makes, and stop where its work would begin."""
+        with suppress(Rehearsed):
+            self._call(self.arguments | self.stand_ins(), {"progressbar": False, "random_seed": 0})
+
+    @abstractmethod
+    def stand_ins(self) -> dict[str, Any]:
+        """Arguments that raise `Rehearsed` at their first use."""
+
+    def takes(self, argument: str) -> bool:
+        return argument in inspect.signature(getattr(bd, self.function)).parameters
+
+    def _call(self, arguments: dict[str, Any], offered: dict[str, Any]) -> Any:
+        taken = {name: value for name, value in offered.items() if self.takes(name)}
+        return getattr(bd, self.function)(**arguments, **taken)
 
 
 class Spec(Section):
@@ -34,9 +54,9 @@ class Spec(Section):
     design: DesignSection | None = None
     compute: ComputeSection = ComputeSection()
 
+    @abstractmethod
     def prepare(self, source: Source) -> Job:
         """Read and check all that the job needs, without fitting or compiling."""
-        raise NotImplementedError
 
     def arguments(self, *keys: str) -> dict[str, Any]:
         """The Python objects for those of `keys` that the spec sets."""

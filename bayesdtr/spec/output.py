@@ -7,6 +7,13 @@ from pathlib import Path
 from bayesdtr.runtime.errors import InputError
 
 
+def require_free(path: Path, *, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, where a file is to go. Choose another --out.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+
+
 @dataclass(frozen=True)
 class Output:
     folder: Path
@@ -23,12 +30,7 @@ class Output:
     def check(self) -> None:
         """Find out now, and not after the work, whether results can be written."""
         for path in (self.result, self.report):
-            if path.is_dir():
-                raise InputError(f"{path} is a folder. Choose another --out.")
-            if path.exists() and not self.overwrite:
-                raise InputError(
-                    f"{path} already exists. Choose another --out, or pass --overwrite."
-                )
+            require_free(path, overwrite=self.overwrite)
         folder = self.folder.absolute()
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         try:

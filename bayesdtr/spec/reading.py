@@ -24,4 +24,6 @@ def read_analysis(path: Path) -> Analysis:
         resolve_seed(spec.random_seed)
         with located("compute"):
             bd.Compute(**spec.compute.given("cores"))
-        return Analysis(source, spec, spec.prepare(source))
+        job = spec.prepare(source)
+        job.rehearse()
+    return Analysis(source, spec, job)

@@ -1,17 +1,29 @@
 """A spec that searches or evaluates treatment regimes."""
 
-from dataclasses import replace
-from typing import Annotated, Any
+import inspect
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NoReturn
+
+import numpy as np
 
 import bayesdtr as bd
 from bayesdtr.regimes.estimators import as_estimator
 from bayesdtr.regimes.plans import located
 from bayesdtr.runtime.errors import InputError, require_option
-from bayesdtr.spec.data import DataSection
-from bayesdtr.spec.job import Job, Spec
+from bayesdtr.search.space import Space
+from bayesdtr.spec.data import DataSection, Rows
+from bayesdtr.spec.job import Job, Rehearsed, Spec
 from bayesdtr.spec.section import LIST, NUMBER, TABLE, Number, Section, either
 from bayesdtr.spec.source import Source
-from bayesdtr.spec.space import Axes, ParameterSection, Row, build_axes, build_parameters
+from bayesdtr.spec.space import (
+    Axes,
+    ParameterSection,
+    Row,
+    build_axes,
+    build_parameters,
+    check_points,
+)
 from bayesdtr.spec.study import StageSection, StudySection
 
 _COMMON = ("method", "data", "study", "stages", "parameters", "random_seed", "compute")
@@ -90,7 +102,7 @@ class RegimeSpec(Spec):
     data: DataSection
     study: StudySection
     stages: list[StageSection]
-    parameters: dict[str, ParameterSection] = {}
+    parameters: dict[str, ParameterSection] | None = None
     method: str = "emulator"
     estimator: EstimatorSection | None = None
     bootstrap: BootstrapSection | None = None
@@ -102,12 +114,10 @@ class RegimeSpec(Spec):
     formula: str | None = None
     regimes: Regimes | None = None
 
-    def prepare(self, source: Source) -> Job:
+    def prepare(self, source: Source) -> "RegimeJob":
         function, keys = self._method()
-        parameters = build_parameters(self.parameters)
-        with located("data"):
-            columns = [*self.study.columns(), *(stage.treatment for stage in self.stages)]
-            rows = self.data.load(source, columns, ())
+        parameters = build_parameters(self.parameters or {})
+        rows = self._rows(source, parameters)
         stages = []
         for number, stage in enumerate(self.stages, 1):
             with located(f"stages[{number}]"):
@@ -119,7 +129,21 @@ class RegimeSpec(Spec):
         if isinstance(self.grid, dict):
             with located("grid"):
                 arguments["grid"] = build_axes(self.grid)
-        return Job(function, arguments, rows.account, rows.frame)
+        self._check_points(study.space, arguments)
+        return RegimeJob(function, arguments, [*rows.account, *_account(study)], rows.frame)
+
+    def _rows(self, source: Source, parameters: Collection[str]) -> Rows:
+        columns = [*self.study.columns(), *(stage.treatment for stage in self.stages)]
+        names = [name for stage in self.stages for name in stage.mentions()]
+        with located("data"):
+            return self.data.load(source, columns, [x for x in names if x not in parameters])
+
+    def _check_points(self, space: Space, arguments: dict[str, Any]) -> None:
+        """The search would refuse these too, but could not say which table of the spec is wrong."""
+        path_grid = getattr(arguments.get("bootstrap"), "path_grid", None)
+        check_points(space, "bootstrap.path_grid", path_grid)
+        for key in ("design", "grid"):
+            check_points(space, key, arguments.get(key))
 
     def _method(self) -> tuple[str, tuple[str, ...]]:
         require_option("method", self.method, METHODS)
@@ -135,3 +159,27 @@ class RegimeSpec(Spec):
         if self.method == "msm" and self.formula is None:
             raise InputError(f'{owner} needs a formula in the parameters, such as "x + I(x**2)".')
         return function, keys
+
+
+def _account(study: "bd.Study") -> Iterator[str]:
+    yield f"{study.n_patients:,} patients; the aim is to {study.direction} {study.outcome_name}."
+    for decision in study.decisions:
+        counts = [(arm, np.sum(decision.received == i)) for i, arm in enumerate(decision.arms)]
+        yield f"{decision.plan.title}: {', '.join(f'{n:,} on {arm!r}' for arm, n in counts)}."
+
+
+@dataclass(frozen=True)
+class _Rehearsing:
+    """Stands in for an estimator, and ends the call when the first estimate is next."""
+
+    estimator: Any
+
+    def prepare(self, study: "bd.Study") -> NoReturn:
+        self.estimator.prepare(study)
+        raise Rehearsed
+
+
+class RegimeJob(Job):
+    def stand_ins(self) -> dict[str, Any]:
+        default = inspect.signature(getattr(bd, self.function)).parameters["estimator"].default
+        return {"estimator": _Rehearsing(as_estimator(self.arguments.get("estimator", default)))}

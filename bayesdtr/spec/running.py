@@ -49,22 +49,39 @@ class Run:
         named = spec.compute.checkpoint and source.resolve(spec.compute.checkpoint)
         return self.checkpoint or named or self._own_checkpoint
 
-    def finish(self) -> Any:
-        """Run the job and save its result."""
-        source, spec, job = self.analysis
-        address = self.scheduler or spec.compute.scheduler
-        cores = spec.compute.cores if self.cores is None else self.cores
-        with _dask_client(address) if address else nullcontext() as client:
-            compute = bd.Compute(cores=cores, executor=client, checkpoint=self.checkpoint_folder)
-            result = job.run(
-                random_seed=self.random_seed, compute=compute, progressbar=self.progressbar
-            )
-        origin = {"name": source.path.name, "text": source.text, "account": job.account}
-        result.idata.attrs["spec"] = json.dumps(origin)
-        result.save(self.output.result, overwrite=self.output.overwrite)
-        if self.checkpoint_folder == self._own_checkpoint:
+    def finish(self) -> tuple[Any, int]:
+        """Run the job and save its result, which records the spec. Also gives the seed."""
+        source, _, job = self.analysis
+        try:
+            with self._compute() as compute:
+                seed = compute.seed(self.random_seed)
+                result = job.run(random_seed=seed, compute=compute, progressbar=self.progressbar)
+            origin = {"name": source.path.name, "text": source.text, "account": job.account}
+            result.idata.attrs["spec"] = json.dumps(origin | {"random_seed": seed})
+            result.save(self.output.result, overwrite=self.output.overwrite)
+        except BaseException:
+            if not self.has_finished_work:
+                self._remove_own_checkpoint()
+            raise
+        self.output.report.unlink(missing_ok=True)  # of the result that was just replaced
+        self._remove_own_checkpoint()
+        return result, seed
+
+    @property
+    def has_finished_work(self) -> bool:
+        return any(self.checkpoint_folder.glob("*.npz"))
+
+    def _remove_own_checkpoint(self) -> None:
+        if self.checkpoint_folder is self._own_checkpoint:
             shutil.rmtree(self._own_checkpoint, ignore_errors=True)
-        return result
+
+    @contextmanager
+    def _compute(self) -> Iterator["bd.Compute"]:
+        _, spec, job = self.analysis
+        cores = spec.compute.cores if self.cores is None else self.cores
+        address = job.takes("compute") and (self.scheduler or spec.compute.scheduler)
+        with _dask_client(address) if address else nullcontext() as client:
+            yield bd.Compute(cores=cores, executor=client, checkpoint=self.checkpoint_folder)
 
 
 @contextmanager

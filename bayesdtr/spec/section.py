@@ -1,7 +1,7 @@
 """The base of every table in a spec, and plain words for what does not fit one.
 
-A section checks only keys and kinds of value. Defaults and ranges belong to the Python objects, which
-get just the keys that were given.
+A section checks only keys and kinds of value. Defaults and ranges belong to the Python objects,
+which get just the keys that were given.
 """
 
 import reprlib

@@ -10,7 +10,7 @@ import bayesdtr as bd
 from bayesdtr.regimes.plans import located
 from bayesdtr.runtime.errors import InputError, is_number, require_option
 from bayesdtr.search.parameters import Parameter
-from bayesdtr.search.space import MAX_GRID_POINTS
+from bayesdtr.search.space import MAX_GRID_POINTS, Space
 from bayesdtr.spec.section import LIST, TABLE, Number, Section, either
 
 _KEYS_OF_KIND = {
@@ -106,6 +106,15 @@ def build_axes(axes: Axes) -> dict[str, list[Any]]:
         if (size := size * len(built[name])) > MAX_GRID_POINTS:
             raise InputError(f"The axes make over {MAX_GRID_POINTS:,} points. Give fewer values.")
     return built
+
+
+def check_points(space: Space, key: str, given: Any) -> None:
+    """Refuse axes or rows that do not lie in `space`, naming their `key`."""
+    with located(key):
+        if isinstance(given, dict):
+            space.grid(given)
+        elif isinstance(given, list):
+            space.points(given)
 
 
 class DesignSection(Section):

@@ -1,13 +1,15 @@
 """The sections that describe a study and its stages."""
 
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import pandas as pd
+from pydantic import model_validator
 
 import bayesdtr as bd
 from bayesdtr.regimes.table import Table, plain
 from bayesdtr.runtime.errors import InputError
+from bayesdtr.spec.mentions import in_expression, in_formula
 from bayesdtr.spec.section import NUMBER, TABLE, TEXT, Number, Section, either
 
 type Probability = Annotated[
@@ -31,18 +33,41 @@ class KnownSection(Section):
     known: dict[str, Probability]
 
 
+_PROPENSITY = (
+    'a formula of the confounders, such as "age + sex" ("1" for none), or a trial\'s '
+    "probabilities, as in { known = { drug = 0.5, placebo = 0.5 } }"
+)
+type Propensity = Annotated[
+    Annotated[str, TEXT] | Annotated[KnownSection, TABLE], either(_PROPENSITY)
+]
+
+
 class StageSection(Section):
     treatment: str
     rule: str
-    propensity: Annotated[
-        Annotated[str, TEXT] | Annotated[KnownSection, TABLE],
-        either('a formula in quotes ("1" for no confounders) or { known = { arm = 0.5, ... } }'),
-    ]
+    propensity: Propensity | None = None
     covariates: list[str] | None = None
     outcome_model: str | None = None
     eligible: str | None = None
     offered: dict[str, str] | None = None
     censoring: str | None = None
+
+    @model_validator(mode="after")
+    def _require_propensity(self) -> Self:
+        if self.propensity is None:
+            raise InputError(f"The key 'propensity' is missing. Give {_PROPENSITY}.")
+        return self
+
+    def mentions(self) -> list[str]:
+        """The names in this stage's text, which may be columns, parameters or mistakes."""
+        known = self.propensity.known if isinstance(self.propensity, KnownSection) else {}
+        expressions = (self.rule, self.eligible, *known.values(), *(self.offered or {}).values())
+        formulas = (self.propensity, self.outcome_model, self.censoring)
+        return [
+            *(self.covariates or ()),
+            *(name for text in expressions for name in in_expression(text)),
+            *(name for text in formulas for name in in_formula(text)),
+        ]
 
     def build(self, data: pd.DataFrame) -> "bd.Stage":
         given = self.given()

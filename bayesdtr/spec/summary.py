@@ -1,72 +1,82 @@
-"""A result as text for a terminal."""
+"""A result as paragraphs and tables for a terminal."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
-from rich import box
-from rich.table import Table
-from rich.text import Text
 
-type Block = str | Table
+from bayesdtr.report.wording import INTERVAL, estimate_and_interval, number
+from bayesdtr.spec.terminal import Grid
 
-_MEANINGS = (
-    "value: the mean {outcome} under the recommended regime, corrected for having chosen it.\n"
-    "gain: that value minus the comparator's. apparent_value: the estimated peak, which flatters it."
-)
+type Blocks = Iterator[str | Grid]
 
 
-def describe(result: Any) -> Iterator[Block]:
-    yield from _regime_search(result)
+def describe(function: str, result: Any) -> Blocks:
+    """`function` names what gave `result`."""
+    yield from {"evaluate": _evaluation}.get(function, _regime_search)(result)
+    yield from (f"Note: {notice}" for notice in result.notices)
 
 
-def _regime_search(result: Any) -> Iterator[Block]:
+def _regime_search(result: Any) -> Blocks:
     outcome = result.about("study")["outcome"]
     yield "\n".join(["Recommended regime", *(f"  {rule}" for rule in result.rules)])
     if not result.has_intervals:
-        yield f"Its estimated mean {outcome}: {result.about('estimate'):.5g}"
+        estimate = _ascii(number(result.about("estimate")))
+        yield f"Its estimated mean {outcome}, which choosing it flatters: {estimate}"
         return
     yield _posterior(result.summary())
-    yield _MEANINGS.format(outcome=outcome)
+    yield (
+        f"value: the mean {outcome} under the recommended regime, corrected for having chosen it.\n"
+        "gain: that value minus the comparator's. Parameters: where the best regime lies.\n"
+        "apparent_value: the height of the estimated peak, which flatters it."
+    )
     if len(result.steps) > 1:
-        yield "Median (95% interval) as the search went on"
+        yield f"Median ({INTERVAL}) after each number of steps"
         yield _by_step({step: result.summary(step=step) for step in result.steps})
 
 
-def _posterior(summary: pd.DataFrame) -> Table:
+def _evaluation(result: Any) -> Blocks:
+    yield f"Mean {result.idata.attrs['outcome']} under each regime"
+    yield _posterior(result.summary())
+    several = result.idata["posterior"].sizes["regime"] > 1
+    yield _posterior(result.contrasts(0 if several else "observed care"))
+
+
+def _posterior(summary: pd.DataFrame) -> Grid:
+    """A row of a `Choice` has only a probability."""
+    chances = [name for name in summary if name.startswith("probability")]
+    headers = ["", "median", INTERVAL, "Monte Carlo error"]
     rows = [
-        [
-            name,
-            *_estimate(row),
-            "" if math.isnan(row["mcse_median"]) else f"{row['mcse_median']:.2g}",
-        ]
+        [str(name), *_estimate(row), _cell(row["mcse_median"], ".2g")]
+        + [_cell(row[chance], ".3f") for chance in chances]
         for name, row in summary.iterrows()
     ]
-    return _table(["", "median", "95% interval", "Monte Carlo error"], rows)
+    return Grid(headers + [name.replace("_", " ") for name in chances], rows)
 
 
-def _by_step(summaries: dict[int, pd.DataFrame]) -> Table:
-    names = next(iter(summaries.values())).index
+def _by_step(summaries: dict[int, pd.DataFrame]) -> Grid:
+    def cell(row: pd.Series) -> str:
+        if pd.isna(row["median"]):
+            return _cell(row.get("probability"), ".3f")
+        return "{} ({})".format(*_estimate(row))
+
     rows = [
-        [name, *("{} ({})".format(*_estimate(each.loc[name])) for each in summaries.values())]
-        for name in names
+        [f"+{step}", *(cell(row) for _, row in summary.iterrows())]
+        for step, summary in summaries.items()
     ]
-    return _table(
-        ["steps", *names],
-        [list(x) for x in zip([f"+{s}" for s in summaries], *[r[1:] for r in rows], strict=True)],
-    )
+    return Grid(["steps", *next(iter(summaries.values())).index], rows)
 
 
-def _estimate(row: pd.Series) -> tuple[str, str]:
-    return f"{row['median']:.4g}", f"{row['lower']:.4g} to {row['upper']:.4g}"
+def _estimate(row: pd.Series) -> list[str]:
+    if pd.isna(row["median"]):
+        return ["", ""]
+    return list(map(_ascii, estimate_and_interval(row["median"], row["lower"], row["upper"])))
 
 
-def _table(headers: list[str], rows: list[list[str]]) -> Table:
-    """Cells are `Text`, so that users' labels are never read as markup, and fold when cramped."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for place, header in enumerate(headers):
-        table.add_column(Text(header), justify="right" if place else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return table
+def _cell(value: Any, style: str) -> str:
+    return "" if pd.isna(value) else format(value, style)
+
+
+def _ascii(numbers: str) -> str:
+    """So that they can be pasted into code, and printed in any encoding."""
+    return numbers.replace("−", "-").replace("–", "-")

@@ -21,7 +21,10 @@ def column_names(headers: Sequence[str], options: Options) -> list[str]:
     """One distinct name for each header, spelt as in `columns` where it matches one."""
     found = [_tidy(header) or f"column {place}" for place, header in enumerate(headers, 1)]
     names = list(found)
+    folded = set(map(fold, found))
     for wanted in options.named:
+        if fold(wanted) not in folded and wanted not in options.required:
+            continue
         place = _locate(wanted, found)
         if names[place] != wanted and {names[place], found[place]} & set(options.named):
             raise InputError(

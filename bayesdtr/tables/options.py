@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from bayesdtr.runtime.errors import InputError, is_number, require_count, require_option
 
@@ -14,6 +15,7 @@ class Options:
     """The options of `read_table`, checked."""
 
     columns: Collection[str] | None
+    optional_columns: Collection[str]
     separator: str | None
     decimal: str | None
     thousands: str | None
@@ -49,7 +51,7 @@ class Options:
                 raise InputError(f"decimal and thousands are both {self.decimal!r}. Change one.")
 
     def _check_lists(self) -> None:
-        for name, numbers in (("columns", False), ("missing", True)):
+        for name, numbers in (("columns", False), ("optional_columns", False), ("missing", True)):
             given = getattr(self, name)
             if given is not None and (
                 isinstance(given, str)
@@ -63,10 +65,15 @@ class Options:
         for column, kind in self.types.items():
             require_option(f"types[{column!r}]", kind, ("text", "number"))
 
-    @property
-    def named(self) -> list[str]:
+    @cached_property
+    def required(self) -> list[str]:
         """The columns that the file must have."""
         return list(dict.fromkeys([*(() if self.columns is None else self.columns), *self.types]))
+
+    @cached_property
+    def named(self) -> list[str]:
+        """The columns that the analysis uses, if the file has them."""
+        return list(dict.fromkeys([*self.required, *self.optional_columns]))
 
     def needs(self, column: str) -> bool:
         """Whether doubt about this column should stop the reading."""

@@ -35,6 +35,7 @@ def read_table(
     path: str | os.PathLike[str],
     *,
     columns: Collection[str] | None = None,
+    optional_columns: Collection[str] = (),
     separator: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
@@ -57,6 +58,8 @@ def read_table(
     columns
         The names that the analysis uses. Headers are matched to them whatever their case and
         padding. Other columns are returned too, and stay as written if they are in doubt.
+    optional_columns
+        Names treated like `columns`, except that the file need not have them.
     separator, decimal, thousands
         The marks between cells, before a fraction and between groups of digits.
     encoding
@@ -74,6 +77,7 @@ def read_table(
     """
     options = Options(
         columns=columns,
+        optional_columns=optional_columns,
         separator=separator,
         decimal=decimal,
         thousands=thousands,
