@@ -14,12 +14,16 @@ from .loading import load as load
 from .regimes.estimators import IPW as IPW
 from .regimes.estimators import DoublyRobust as DoublyRobust
 from .regimes.estimators import GFormula as GFormula
+from .regimes.evaluation import Evaluation as Evaluation
+from .regimes.evaluation import evaluate as evaluate
 from .regimes.mechanism import Mechanism as Mechanism
 from .regimes.optimum.result import Result as Result
 from .regimes.optimum.searches import fit_msm as fit_msm
 from .regimes.optimum.searches import grid_search as grid_search
 from .regimes.optimum.searches import optimize as optimize
 from .regimes.optimum.settings import Bootstrap as Bootstrap
+from .regimes.performance import SimulationResult as SimulationResult
+from .regimes.simulation import simulate_study as simulate_study
 from .regimes.stage import Known as Known
 from .regimes.stage import Stage as Stage
 from .regimes.study import Study as Study

@@ -27,6 +27,14 @@ def load(path: PathLike, *, rules: Any = None, emulator: "Emulator | None" = Non
             from bayesdtr.regimes.optimum.result import Result
 
             return Result.from_tree(tree, rules, emulator)
+        if kind == "evaluation":
+            from bayesdtr.regimes.evaluation import Evaluation
+
+            return Evaluation(tree)
+        if kind == "calibration":
+            from bayesdtr.calibration.result import Calibration
+
+            return Calibration.from_tree(tree)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError) as error:

@@ -33,8 +33,8 @@ class Nuts:
     runs NUTS again only when their effective sample size cannot be kept at 100 or more.
     """
 
-    draws: int = 1000
-    tune: int = 500
+    draws: int = 500
+    tune: int = 300
     chains: int = 4
     target_accept: float = 0.9
     reweight: bool = True
@@ -97,6 +97,8 @@ def run_nuts(
         cores=1,  # the density holds the interpreter lock
         seed=int(rng.integers(2**63)),
         target_accept=settings.target_accept,
+        # Variance and length-scales are strongly correlated, which takes some tuning to learn.
+        adaptation="low_rank" if tune >= 200 else "diag",
         progress_bar=False,
         return_raw_trace=True,
     ).get_arrow_trace()

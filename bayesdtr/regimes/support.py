@@ -27,6 +27,11 @@ MAX_STATIC_SEQUENCES = 64
 _STANDARD_ERRORS = 4
 
 
+def static_label(arms: Sequence[Any]) -> str:
+    """The name of the regime that gives everyone these arms, stage by stage."""
+    return f"always {arms[0]}" if len(set(arms)) == 1 else " then ".join(map(str, arms))
+
+
 @dataclass(frozen=True, kw_only=True)
 class SupportLimits:
     """What a regime needs from the observed data before a search may recommend it.
@@ -126,9 +131,7 @@ class Support:
         for sequence in sequences:
             codes = tuple(each.index(arm) for each, arm in zip(arms, sequence, strict=True))
             if self.meets_limits(self.measure(self.study.assign_static(np.array([codes]))))[0]:
-                same = len(set(sequence)) == 1
-                label = f"always {sequence[0]}" if same else " then ".join(map(str, sequence))
-                supported[label] = codes
+                supported[static_label(sequence)] = codes
         return supported
 
     def measure(self, assigned: Sequence[Codes]) -> Measures:

@@ -70,6 +70,8 @@ def regrets(problem, seed):
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PROBLEMS:
-        table = pd.DataFrame(regrets(name, seed) for seed in range(1000, 1020))
-        print(f"\n{name}, {PROBLEMS[name][2]} evaluations: quartiles of regret over 20 seeds")
+        table = pd.DataFrame(regrets(name, seed) for seed in range(1000, 1060))
+        print(f"\n{name}, {PROBLEMS[name][2]} evaluations: quartiles of regret over 60 seeds")
         print(table.quantile([0.25, 0.5, 0.75]).T.to_string(float_format="{:.2g}".format))
+        print("Medians of each 20 seeds")
+        print(table.groupby(table.index // 20).median().T.to_string(float_format="{:.2g}".format))

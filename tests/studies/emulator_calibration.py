@@ -17,7 +17,7 @@ from scipy import stats
 import bayesdtr as bd
 from bayesdtr.emulators.noise import noise_basis
 
-POINTS, BINS, KEPT, THIN = 20, 10, 49, 12
+POINTS, BINS, KEPT, THIN = 20, 10, 49, 8
 LOG_NORMAL = {"variance": (0, 1), "noise_variance": (-3, 1), "lengthscale": (-1, 0.5)}
 LATENT = {"noise_amplitude": (np.log(0.5), 0.5), "noise_lengthscale": (np.log(0.5), 0.5)}
 
@@ -90,5 +90,5 @@ def recovery(data_sets=10):
 
 if __name__ == "__main__":
     for noise_model in ("homoskedastic", "heteroskedastic"):
-        calibration(noise_model, int(sys.argv[1]) if sys.argv[1:] else 400)
+        calibration(noise_model, int(sys.argv[1]) if sys.argv[1:] else 300)
     recovery()

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.estimators.weighting import (
     AssignmentSurface,
     check_max_weight,
@@ -72,6 +75,12 @@ class IPWSurface(AssignmentSurface):
         *_, inverse = study.probabilities.inverse(weights)
         self._combined = truncated(inverse, options.max_weight)
         self._combined *= weights
+
+    def total_weights(self, regimes: Floats) -> Floats:
+        """The followers' total weight, shaped (replicate, regime)."""
+        blocks = chunks(len(regimes), self._elements_per_regime())
+        follows = (following(self.study, self.study.assign(regimes[b]))[-1] for b in blocks)
+        return np.hstack([self._combined @ each.T.astype(float) for each in follows])
 
     def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
         follows = following(self.study, assigned)[-1].astype(float)
