@@ -3,15 +3,18 @@
 All but `rotatable_surface` take `figure=`, a Matplotlib Figure or SubFigure to draw in.
 """
 
+from bayesdtr.plots.calibration import decision_outputs, target_fit
 from bayesdtr.plots.history import progress
 from bayesdtr.plots.intervals import gains, values
 from bayesdtr.plots.optima import optimum, optimum_by_step, pairs
 from bayesdtr.plots.perspective import rotatable_surface, surface_3d
 from bayesdtr.plots.positivity import balance, overlap, weights
+from bayesdtr.plots.simulations import simulation
 from bayesdtr.plots.surfaces import estimated_surfaces, noise, surface, uncertainty
 
 __all__ = [
     "balance",
+    "decision_outputs",
     "estimated_surfaces",
     "gains",
     "noise",
@@ -21,8 +24,10 @@ __all__ = [
     "pairs",
     "progress",
     "rotatable_surface",
+    "simulation",
     "surface",
     "surface_3d",
+    "target_fit",
     "uncertainty",
     "values",
     "weights",

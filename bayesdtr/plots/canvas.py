@@ -1,4 +1,4 @@
-"""Figures, panels and labels. Colours, fonts and sizes come from rcParams, as ArviZ's styles set."""
+"""Figures, panels and labels. Colours, fonts and sizes come from rcParams."""
 
 import io
 import math
@@ -67,7 +67,7 @@ def canvas(figure: Canvas | None, width: float = 0, height: float = 0) -> Canvas
             "panels side by side, pass each of plt.figure().subfigures(1, 2)."
         )
     if (root := figure.get_figure(root=True)) and root.get_layout_engine() is None:
-        root.set_layout_engine("constrained")  # type: ignore[union-attr]
+        root.set_layout_engine("constrained")
     return figure
 
 
@@ -99,6 +99,11 @@ def legend(figure: Canvas) -> None:
         if columns == 1 or key.get_window_extent().width < 0.97 * figure.bbox.width:
             return
         key.remove()
+
+
+def label_rows(figure: Canvas, label: str) -> None:
+    """One label for the vertical axes of all panels."""
+    figure.supylabel(label, fontsize=mpl.rcParams["axes.labelsize"], fontweight="normal")
 
 
 def label_shares(axis: Axis) -> None:

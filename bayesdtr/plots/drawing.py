@@ -29,7 +29,7 @@ class View:
     anchor: Floats
     resolution: int | None = None
     ci_prob: float = 0.95
-    valued: bool = True  # whether the evaluated points' values are on the scale drawn
+    valued: bool = True  # False for an SD, which starts at 0 and is not on the values' scale
 
     def parameter(self, column: int) -> tuple[str, Parameter]:
         return list(self.landscape.space.parameters.items())[column]
@@ -51,6 +51,8 @@ def draw(view: View, other: Landscape | None, figure: Canvas | None) -> Canvas:
             if other:
                 curve(view, ax, column, other, color="C1", linewidth=1, label=other.name)
             _slice(view, ax, column)
+        if not view.valued:
+            axes[0].set_ylim(0, 1.05 * axes[0].get_ylim()[1])
     finish(view, figure)
     return figure
 
@@ -93,11 +95,16 @@ def _slice(view: View, ax: Axes, column: int) -> None:
     if evaluated := landscape.evaluated:
         x = evaluated.points[:, column]
         if view.valued and (len(landscape.space) == 1 or not landscape.height):
-            size = 22 if len(x) <= _MOST_MARKED // 5 else 6
-            _marks(ax, x, evaluated.values, evaluated.added, s=size)
+            crowded = {"s": 5, "facecolor": (ink(), 0.35), "linewidth": 0, "rasterized": True}
+            look = crowded if len(x) > _MOST_MARKED / 4 else {"s": 22}
+            _marks(ax, x, evaluated.values, evaluated.added, **look)
         elif len(x) <= _MOST_MARKED:
             # These points lie off the slice, so their values would mislead: show only where.
-            rug = {"marker": "|", "ls": "none", "transform": ax.get_xaxis_transform()}
+            rug: dict[str, Any] = {
+                "marker": "|",
+                "ls": "none",
+                "transform": ax.get_xaxis_transform(),
+            }
             ax.plot(x, np.full(len(x), 0.025), color=ink(), alpha=0.5, label="Evaluated", **rug)
     label_slice(view, ax, column)
 
@@ -150,7 +157,7 @@ def _heights(view: View, ax: Axes) -> Any:
     cut = view.cut(view.columns)
     heights = np.ma.masked_invalid(cut.shaped(view.landscape.height(cut.points)))
     if np.ma.is_masked(heights):
-        hatched = {"hatch": "///", "facecolor": "none", "edgecolor": "0.7", "linewidth": 0}
+        hatched: dict[str, Any] = {"hatch": "///", "fill": False, "color": "0.7", "linewidth": 0}
         corners = [0, 1, 1, 0], [0, 0, 1, 1]
         ax.fill(*corners, transform=ax.transAxes, zorder=0, label="Not supported", **hatched)
     parameters = [view.parameter(column)[1] for column in view.columns]
@@ -181,7 +188,8 @@ def _coloured_points(view: View, ax: Axes) -> Any:
     assert view.landscape.evaluated is not None
     points, values, _ = view.landscape.evaluated
     x, y = points[:, list(view.columns)].T
-    return ax.scatter(x, y, c=values, s=50 if len(values) <= _MOST_MARKED else 14)
+    crowded = len(values) > _MOST_MARKED
+    return ax.scatter(x, y, c=values, s=14 if crowded else 50, rasterized=crowded)
 
 
 def _contour_lines(view: View, other: Landscape, ax: Axes) -> None:

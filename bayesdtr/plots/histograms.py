@@ -18,6 +18,7 @@ from bayesdtr.search.parameters import Choice, Parameter, Real
 MOST_PAIRED = 8
 _BINS = 40
 _MOST_ATOMS = 70
+_LEAST_UNZOOMED = 0.6
 
 
 def bin_edges(draws: Floats, parameter: Parameter, bins: int = _BINS) -> Floats:
@@ -25,7 +26,7 @@ def bin_edges(draws: Floats, parameter: Parameter, bins: int = _BINS) -> Floats:
     other bins would hold unequal numbers of them and show ripples."""
     if parameter.levels:
         width = 1 if isinstance(parameter, Choice) else -(-parameter.levels // _MOST_ATOMS)
-        return np.arange(parameter.low, parameter.high + width + 1, width) - 0.5
+        return np.arange(parameter.low - 0.5, parameter.high + width + 0.5, width, dtype=np.float64)
     assert isinstance(parameter, Real)
     atoms = np.unique(parameter.to_unit(draws))
     step = np.diff(atoms).min(initial=1)
@@ -39,6 +40,22 @@ def bin_edges(draws: Floats, parameter: Parameter, bins: int = _BINS) -> Floats:
     return low ** (1 - unit) * high**unit if parameter.log else low * (1 - unit) + high * unit
 
 
+def spanning(draws: Floats, best: float, log: bool = False) -> Real:
+    both = np.append(draws, best)
+    low, high = np.nanmin(both), np.nanmax(both)
+    slack = (0.05 * abs(low) or 1) * (low == high)
+    return Real(low - slack, high + slack, log)
+
+
+def zoomed(parameter: Parameter, draws: Floats, best: float) -> Parameter:
+    """The part of a real parameter's range that holds the draws, unless that is most of it."""
+    if not isinstance(parameter, Real):
+        return parameter
+    part = spanning(draws, best, parameter.log)
+    share = np.ptp(parameter.to_unit(np.array([part.low, part.high])))
+    return parameter if share > _LEAST_UNZOOMED else part
+
+
 def marginal(
     ax: Axes, name: str, parameter: Parameter, draws: Floats, mark: tuple[str, float]
 ) -> None:
@@ -50,6 +67,9 @@ def marginal(
         ax.stairs(shares, edges, fill=True, color="C0")
     ax.axvline(mark[1], color=ink(), linestyle="--", linewidth=1, label=mark[0])
     label_parameter(ax, "x", name, parameter)
+    if isinstance(parameter, Real) and not parameter.log:
+        # Matplotlib's count of ticks assumes short labels.
+        ax.locator_params(axis="x", nbins=3 if parameter.high >= 1e4 else 4)
     ax.update_datalim([(parameter.low, 0), (parameter.high, 0)])
     ax.autoscale_view()
     label_shares(ax.yaxis)
@@ -96,4 +116,7 @@ def _joint(ax: Axes, *sides: tuple[str, Parameter, Floats]) -> None:
     ax.pcolormesh(*edges, counts / counts.sum(), cmap=shades, norm=PowerNorm(0.5), rasterized=True)
     for side, (name, parameter, _) in zip("xy", sides, strict=True):
         label_parameter(ax, side, name, parameter)
+    (_, x, _), (_, y, _) = sides
+    ax.update_datalim([(x.low, y.low), (x.high, y.high)])
+    ax.autoscale_view()
     ax.grid(False)

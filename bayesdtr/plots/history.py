@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from bayesdtr.calibration.result import Calibration
 from bayesdtr.plots.canvas import Canvas, canvas, ink, legend, text
 from bayesdtr.plots.sources import quantity_of
 from bayesdtr.regimes.optimum.result import Result
@@ -12,13 +13,16 @@ from bayesdtr.runtime.errors import InputError
 from bayesdtr.search.search import Search
 
 
-def progress(source: Result | Search, *, figure: Canvas | None = None) -> Canvas:
+def progress(source: Result | Calibration | Search, *, figure: Canvas | None = None) -> Canvas:
     """Each value in the order of evaluation, the best so far, and the improvement expected."""
     if isinstance(source, Search):
         figure = canvas(figure)
         ax, direction = figure.subplots(), source._loop.strategy.direction
-        running_best(ax, source.history["value"].to_numpy(), direction, 0)
+        _running_best(ax, source.history["value"].to_numpy(), direction, 0)
         ax.set(xlabel="Evaluation", ylabel="Value")
+    elif isinstance(source, Calibration):
+        figure = canvas(figure, height=3.6)
+        _calibration(source, figure.subplots())
     elif isinstance(source, Result) and source.steps:
         figure = canvas(figure)
         _search_of_regimes(source, figure)
@@ -32,12 +36,12 @@ def progress(source: Result | Search, *, figure: Canvas | None = None) -> Canvas
 
 
 def _search_of_regimes(result: Result, figure: Canvas) -> None:
-    search = result.idata["search"]
+    search = result.idata["search"].to_dataset()
     improvement = search["relative_improvement"].values
     scored = np.flatnonzero(improvement > 0)
     axes = figure.subplots(1 + bool(len(scored)), sharex=True, squeeze=False)[:, 0]
     design = int((search["added_at"] == 0).sum())
-    running_best(axes[0], search["estimate"].values, result.about("study")["direction"], design)
+    _running_best(axes[0], search["estimate"].values, result.about("study")["direction"], design)
     axes[0].set_ylabel(text(quantity_of(result), 22))
     if len(scored):
         axes[1].plot(scored + 1, improvement[scored], ".-", color="C0")
@@ -46,7 +50,14 @@ def _search_of_regimes(result: Result, figure: Canvas) -> None:
     figure.align_ylabels(axes)
 
 
-def running_best(ax: Axes, values: Floats, direction: str, design: int) -> None:
+def _calibration(result: Calibration, ax: Axes) -> None:
+    runs = result.runs
+    losses, design = runs["loss"].to_numpy(), int((runs["purpose"] == "design").cumprod().sum())
+    _running_best(ax, losses, "minimize", design)
+    ax.set(xlabel="Run", ylabel="Loss", yscale="log" if np.nanmin(losses) > 0 else "symlog")
+
+
+def _running_best(ax: Axes, values: Floats, direction: str, design: int) -> None:
     order = np.arange(1, len(values) + 1)
     best = (np.fmax if direction == "maximize" else np.fmin).accumulate(values)
     ax.plot(order, values, "o", color="C0", markersize=4, label="Evaluated")

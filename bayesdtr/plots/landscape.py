@@ -12,6 +12,8 @@ from bayesdtr.runtime.errors import InputError, require_count, require_option
 from bayesdtr.search.parameters import Choice
 from bayesdtr.search.space import Space
 
+type Names = str | Sequence[str] | None
+
 _RESOLUTION = {1: 201, 2: 61}
 
 
@@ -42,7 +44,7 @@ class Landscape:
         return np.unique(parameter.from_unit(np.linspace(0, 1, count)))
 
     def anchor(self, at: Mapping[str, Any] | None) -> Floats:
-        """Where the parameters that are not drawn are held: `at`, else the best, else the middle."""
+        """Where undrawn parameters are held: `at`, else the best, else the middle."""
         if not isinstance(at, Mapping | None):
             raise InputError(f"at must map parameters to values, as in {{'x': 1}}; got {at!r}.")
         space = self.space
@@ -78,15 +80,17 @@ class Cut(NamedTuple):
         return values.reshape([len(axis) for axis in reversed(self.axes)])
 
 
-def chosen_columns(names: Sequence[str], parameters: str | Sequence[str] | None) -> list[int]:
-    if parameters is None:
-        return list(range(len(names)))
-    listed = list(parameters) if isinstance(parameters, list | tuple) else [parameters]
+def chosen_columns(known: Sequence[str], names: Names, setting: str = "parameters") -> list[int]:
+    if names is None:
+        return list(range(len(known)))
+    listed = list(names) if isinstance(names, list | tuple) else [names]
     for name in listed:
-        require_option("parameters", name, names)
+        require_option(setting, name, known)
     if not listed or len(set(listed)) < len(listed):
-        raise InputError(f"parameters must name at least one parameter, each once; got {listed}.")
-    return [names.index(str(name)) for name in listed]
+        raise InputError(
+            f"{setting} must name one or more of {list(known)}, each once; got {listed}."
+        )
+    return [known.index(str(name)) for name in listed]
 
 
 def held(space: Space, columns: Sequence[int], anchor: Floats) -> str:
@@ -94,7 +98,7 @@ def held(space: Space, columns: Sequence[int], anchor: Floats) -> str:
     if len(space) == len(columns) <= 2:
         return ""
     values = [
-        f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
         for column, (name, value) in enumerate(space.as_dict(anchor).items())
         if len(columns) > 2 or column not in columns
     ]

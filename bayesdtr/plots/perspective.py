@@ -8,11 +8,11 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.colors import to_hex
 
-from bayesdtr.plots.canvas import Canvas, canvas, ink, label_categories, text
+from bayesdtr.plots.canvas import Canvas, canvas, ink, label_parameter, text
 from bayesdtr.plots.drawing import View, finish
-from bayesdtr.plots.landscape import held
+from bayesdtr.plots.landscape import Names, held
 from bayesdtr.plots.sources import Source, landscape_of
-from bayesdtr.plots.surfaces import Names, view_of
+from bayesdtr.plots.surfaces import view_of
 from bayesdtr.regimes.estimators import EstimatorLike
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError
@@ -31,9 +31,10 @@ def _pair(
 ) -> View:
     view = view_of(landscape_of(source, estimator), parameters, at, resolution)
     if len(view.columns) != 2:
+        names = [view.parameter(column)[0] for column in view.columns]
         raise InputError(
-            f"A 3-D surface needs two parameters; got {[view.parameter(c)[0] for c in view.columns]}. "
-            "Choose two with parameters=[...], or use bd.plots.surface."
+            f"A 3-D surface needs two parameters; got {names}. Choose two with parameters=[...], "
+            "or use bd.plots.surface."
         )
     return view
 
@@ -85,20 +86,13 @@ def surface_3d(
         look = {"s": 10} if name == "Evaluated" else {"s": 200, "marker": "*", "facecolor": "C1"}
         ax.scatter(*rows.T, label=name, depthshade=False, **{"facecolor": ink()} | look)
     for side, column in zip("xy", view.columns, strict=True):
-        name, parameter = view.parameter(column)
-        ax.set(**{f"{side}label": text(name), f"{side}scale": _scale(parameter)})
-        if isinstance(parameter, Choice):
-            label_categories(getattr(ax, f"{side}axis"), parameter.options)
-    ax.set(zlabel=text(view.landscape.quantity), title=view.landscape.name)
+        label_parameter(ax, side, *view.parameter(column))
+    ax.set(zlabel=text(view.landscape.quantity, 26), title=view.landscape.name)
     ax.tick_params(labelsize="small", pad=1)
     ax.xaxis.labelpad = ax.yaxis.labelpad = ax.zaxis.labelpad = 8
     ax.set_box_aspect(None, zoom=0.9)  # the layout does not count the labels of a 3-D axis
     finish(view, figure)
     return figure
-
-
-def _scale(parameter: Parameter) -> str:
-    return "log" if getattr(parameter, "log", False) else "linear"
 
 
 def rotatable_surface(
@@ -116,7 +110,10 @@ def rotatable_surface(
     view, figure = _pair(source, parameters, at, estimator, resolution), go.Figure()
     landscape = view.landscape
     if sheet := _sheet(view):
-        colours = [to_hex(each) for each in mpl.colormaps.get_cmap(None)(np.linspace(0, 1, 16))]
+        colours = [
+            to_hex(each)
+            for each in mpl.colormaps.get_cmap(mpl.rcParams["image.cmap"])(np.linspace(0, 1, 16))
+        ]
         x, y, heights = sheet
         figure.add_surface(x=x, y=y, z=heights, colorscale=colours, name=landscape.name)
     for name, rows in _dots(view).items():
@@ -145,7 +142,8 @@ def _literal(label: object) -> str:
 
 
 def _plotly_axis(name: str, parameter: Parameter) -> dict[str, Any]:
-    axis: dict[str, Any] = {"title": _literal(name), "type": _scale(parameter)}
+    scale = "log" if getattr(parameter, "log", False) else "linear"
+    axis: dict[str, Any] = {"title": _literal(name), "type": scale}
     if isinstance(parameter, Choice):
         axis["tickvals"] = list(range(parameter.levels))
         axis["ticktext"] = [_literal(option) for option in parameter.options]

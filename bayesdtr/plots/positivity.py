@@ -11,6 +11,7 @@ from bayesdtr.plots.canvas import (
     canvas,
     ink,
     label_categories,
+    label_rows,
     label_shares,
     legend,
     panels,
@@ -19,6 +20,7 @@ from bayesdtr.plots.canvas import (
 from bayesdtr.regimes.labels import Regimes
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.study import Study
+from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError
 
 _PROBABILITY_EDGES = np.linspace(0, 1, 42)  # an odd number of bins keeps 1/2 off an edge
@@ -52,20 +54,19 @@ def overlap(study: Study, *, figure: Canvas | None = None) -> Canvas:
             study.probabilities.treatment[stage].observed()[code],
             decision.received == code,
         )
-        for rows, look in [
-            (got, {"label": "Got this arm", "color": "C0", "fill": True, "alpha": 0.7}),
-            (~got, {"label": "Got another", "color": "C1", "linewidth": 1.8}),
-        ]:
-            counts, _ = np.histogram(
-                chances[rows & decision.decides].clip(0, 1), _PROBABILITY_EDGES
-            )
-            ax.stairs(counts / max(counts.sum(), 1), _PROBABILITY_EDGES, **look)
+        same, others = (_shares(chances[rows & decision.decides]) for rows in (got, ~got))
+        ax.stairs(same, _PROBABILITY_EDGES, fill=True, color="C0", alpha=0.7, label="Got this arm")
+        ax.stairs(others, _PROBABILITY_EDGES, color="C1", linewidth=1.8, label="Got another")
         ax.set_title(text(decision.plan.title, 28), fontsize="medium")
         ax.set(xlabel=text(f"Probability of arm {decision.arms[code]}", 24), xlim=(0, 1))
         label_shares(ax.yaxis)
-    figure.supylabel("Share of the group", fontsize=axes[0].xaxis.label.get_fontsize())
+    label_rows(figure, "Share of the group")
     legend(figure)
     return figure
+
+
+def _shares(chances: Floats) -> Floats:
+    return np.histogram(chances.clip(0, 1), _PROBABILITY_EDGES)[0] / max(len(chances), 1)
 
 
 def weights(study: Study, regime: Regimes = None, *, figure: Canvas | None = None) -> Canvas:
@@ -95,7 +96,7 @@ def balance(
     For a result's recommended regime, or for `regime` in a study.
     """
     imbalance = _imbalance(source, regime)
-    worst = np.abs(imbalance).max("stage")
+    worst = abs(imbalance).max("stage")
     imbalance = imbalance.isel(covariate=np.argsort(-worst.values)[:_MOST_COVARIATES])
     count = imbalance.sizes["covariate"]
     figure = canvas(figure, height=1.5 + 0.24 * count)

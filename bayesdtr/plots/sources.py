@@ -69,7 +69,7 @@ def estimator_of(result: Result) -> EstimatorLike:
     described = result.about("settings")["estimator"]
     if described["name"] in _ESTIMATES and is_dataclass(usual := as_estimator(described["name"])):
         options = {item.name: described[item.name] for item in fields(usual)}
-        return replace(usual, **options)  # type: ignore[type-var]
+        return replace(usual, **options)
     raise InputError(
         f"A result does not hold the custom estimator {described['name']!r}. Pass it as estimator=."
     )
@@ -111,7 +111,7 @@ def _estimate_name(estimator: str) -> str:
 
 
 def _of_result(result: Result) -> Landscape:
-    space, search = result.policy.space, result.idata["search"]
+    space, search = result.policy.space, result.idata["search"].to_dataset()
     points, values = search["points"].values, search["estimate"].values
     added = search["added_at"].values > 0 if "added_at" in search else np.zeros(len(values), bool)
     known = Landscape(
@@ -164,7 +164,8 @@ def _predictor(fit: EmulatorFit, encoding: Encoding) -> Callable[[Floats], xr.Da
 
 
 def _of_fit(fit: EmulatorFit) -> Landscape:
-    data, values = fit.idata["constant_data"], fit.idata["observed_data"]["values"].values
+    data = fit.idata["constant_data"].to_dataset()
+    values = fit.idata["observed_data"].to_dataset()["values"].values
     ends = zip(fit.names, data["low"].values, data["span"].values, strict=True)
     space = Space({str(name).replace("/", "∕"): (low, low + span) for name, low, span in ends})
     evaluated = Evaluated(data["points"].values, values, np.zeros(len(values), bool))

@@ -1,12 +1,12 @@
 """Value surfaces, and what an emulator does not know of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from bayesdtr.plots.canvas import Canvas, panels
 from bayesdtr.plots.drawing import View, curve, draw, finish, label_slice
-from bayesdtr.plots.landscape import Landscape, chosen_columns
+from bayesdtr.plots.landscape import Landscape, Names, chosen_columns
 from bayesdtr.plots.sources import Source, estimator_of, landscape_of
 from bayesdtr.regimes.estimators import EstimatorLike
 from bayesdtr.regimes.mechanism import Mechanism
@@ -15,8 +15,6 @@ from bayesdtr.regimes.study import Study
 from bayesdtr.runtime.draws import interval_levels
 from bayesdtr.runtime.errors import InputError, require_count
 from bayesdtr.runtime.seeds import RandomSeed, resolve_seed, stream
-
-type Names = str | Sequence[str] | None
 
 
 def view_of(
@@ -114,8 +112,8 @@ def _spread(source: Source, variable: str, name: str, quantity: str) -> Landscap
     landscape = landscape_of(source)
     if (predict := landscape.predict) is None:
         raise InputError(
-            f"{name} needs an emulator, and this {type(source).__name__} has none. Use bd.optimize; "
-            "if its emulator had priors or a kernel of your own, bd.load(path, emulator=...)."
+            f"{name} needs an emulator, and this {type(source).__name__} has none. Use "
+            "bd.optimize; if you gave it priors or a kernel, load with bd.load(path, emulator=...)."
         )
     return replace(
         landscape,

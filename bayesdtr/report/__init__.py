@@ -1,6 +1,5 @@
 """Results as HTML: a report to keep, and displays for notebooks."""
 
-from bayesdtr.report.notebook import display
 from bayesdtr.report.page import write_report
 
-__all__ = ["display", "write_report"]
+__all__ = ["write_report"]

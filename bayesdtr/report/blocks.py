@@ -72,3 +72,8 @@ def _templates() -> jinja2.Environment:
 
 def render(template: str, **content: Any) -> str:
     return _templates().get_template(template).render(content)
+
+
+def display(blocks: Sequence[Block]) -> str:
+    """The HTML that a notebook shows."""
+    return render("notebook.html", blocks=blocks)

@@ -1,32 +1,36 @@
 """The values of regimes that were fixed beforehand, as a display and as a report."""
 
 import json
+from itertools import islice
 
+from bayesdtr import plots
+from bayesdtr.plots import draws
+from bayesdtr.plots.intervals import MOST_ROWS
 from bayesdtr.regimes.evaluation import Evaluation
 from bayesdtr.regimes.study import Study
-from bayesdtr.regimes.surface import OBSERVED_CARE
 from bayesdtr.report import studies, support, wording
-from bayesdtr.report.blocks import Block, Document, Facts, Paragraph, Table, attention
+from bayesdtr.report.blocks import Block, Document, Facts, Paragraph, Table, attention, display
 from bayesdtr.report.comparisons import comparison_table
+from bayesdtr.report.pictures import picture
+from bayesdtr.report.search_pictures import overlap
 from bayesdtr.report.wording import INTERVAL
+from bayesdtr.runtime.errors import InputError
 from bayesdtr.runtime.storage import library_versions
 
 _MOST_IN_DISPLAY = 20
 _MOST_IN_REPORT = 200
 
 
-def evaluation_display(evaluation: Evaluation, most: int = _MOST_IN_DISPLAY) -> list[Block]:
-    attrs, posterior = evaluation.idata.attrs, evaluation.idata["posterior"]
-    rows = [
-        [str(name), *wording.summary_of(draws.sel({dim: name}).values)]
-        for draws, dim in [
-            (posterior["value"], "regime"),
-            (posterior["comparator_value"], "comparator"),
-        ]
-        for name in draws[dim].values[:most]
-    ]
+def evaluation_html(evaluation: Evaluation) -> str:
+    return display(_opening(evaluation, _MOST_IN_DISPLAY))
+
+
+def _opening(evaluation: Evaluation, most: int) -> list[Block]:
+    attrs, regimes = evaluation.idata.attrs, draws.regime_values(evaluation)
+    shown = [*islice(regimes.items(), most), *draws.comparator_values(evaluation).items()]
+    rows = [[name, *wording.summary_of(values)] for name, values in shown]
     title = f"Mean {attrs['outcome']} under each regime ({studies.better(attrs['direction'])})"
-    count = posterior.sizes["regime"]
+    count = len(regimes)
     omitted = f"Only the first {most} of {count:,} regimes are shown; summary() has all. "
     return [
         Table(["Regime", "Median", INTERVAL], rows, title),
@@ -41,31 +45,45 @@ def evaluation_display(evaluation: Evaluation, most: int = _MOST_IN_DISPLAY) -> 
 
 
 def _contrasts(evaluation: Evaluation, most: int) -> Table:
-    posterior = evaluation.idata["posterior"]
-    comparators = posterior["comparator"].values.tolist()
-    reference = OBSERVED_CARE if OBSERVED_CARE in comparators else comparators[0]
-    gains = posterior["value"] - posterior["comparator_value"].sel(comparator=reference)
-    return comparison_table(
-        {str(name): gains.sel(regime=name).values for name in gains["regime"].values[:most]},
-        evaluation.idata.attrs["direction"],
-        "Regime",
-        f"Each regime minus {reference}",
-    )
+    reference, gains = draws.gains_over_reference(evaluation)
+    direction, title = evaluation.idata.attrs["direction"], f"Each regime minus {reference}"
+    return comparison_table(dict(islice(gains.items(), most)), direction, "Regime", title)
+
+
+def _pictures(evaluation: Evaluation) -> list[Block]:
+    sizes = evaluation.idata["posterior"].sizes
+    if sizes["regime"] + sizes["comparator"] > MOST_ROWS:
+        return []
+    unpaired = "These intervals can overlap where the paired differences below are clear."
+    paired = "An interval that crosses the dashed line is compatible with no difference."
+    return [
+        picture("Values", unpaired, plots.values, evaluation),
+        picture("Differences", paired, plots.gains, evaluation),
+    ]
 
 
 def evaluation_document(evaluation: Evaluation, study: Study | None) -> Document:
     attrs = evaluation.idata.attrs
+    if study is not None and study.outcome_name != attrs["outcome"]:
+        raise InputError(
+            f"That study's outcome is {study.outcome_name!r}, and the result's is "
+            f"{attrs['outcome']!r}. Pass the study that was analysed, or none."
+        )
     estimator = json.loads(attrs["estimator"])
     described = studies.describe(study) if study else None
     settings = {"estimator": estimator} | {key: attrs[key] for key in ("replicates", "random_seed")}
     sections: dict[str, list[Block]] = {
-        "Results": evaluation_display(evaluation, _MOST_IN_REPORT),
+        "Results": [*_opening(evaluation, _MOST_IN_REPORT), *_pictures(evaluation)],
         "Estimand and assumptions": [
             studies.estimand(attrs["outcome"], estimator["name"]),
             studies.assumptions(described, estimator["name"]),
-            *(studies.design(described, {}) if described else []),
+            *(studies.design(described, study.space.describe()) if study and described else []),
         ],
-        "Diagnostics": [_support_table(evaluation), support.EXPLANATION],
+        "Diagnostics": [
+            _support_table(evaluation),
+            support.EXPLANATION,
+            *(overlap(study) if study else []),
+        ],
         "Settings": [
             Facts(wording.settings(settings)),
             Facts(library_versions(), "Versions when this report was written"),

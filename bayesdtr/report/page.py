@@ -29,14 +29,20 @@ def write_report(
 
 def _document(result: Any, study: Study | None) -> Document:
     # Imported here, so that a study's display does not wait for PyMC and Matplotlib.
+    from bayesdtr.calibration.result import Calibration
     from bayesdtr.regimes.optimum.result import Result
-    from bayesdtr.report.evaluations import evaluation_document
-    from bayesdtr.report.searches import search_document
+    from bayesdtr.report import calibrations, evaluations, searches
 
+    if not isinstance(study, Study | None):
+        raise InputError(f"study must be a bd.Study; got {type(study).__name__}.")
     if isinstance(result, Result):
-        return search_document(result, study)
+        return searches.search_document(result, study)
     if isinstance(result, Evaluation):
-        return evaluation_document(result, study)
+        return evaluations.evaluation_document(result, study)
+    if isinstance(result, Calibration):
+        if study is not None:
+            raise InputError("A calibration has no study. Leave study= out.")
+        return calibrations.calibration_document(result)
     raise InputError(
         "write_report needs the result of bd.optimize, grid_search, fit_msm, evaluate or "
         f"calibrate; got {type(result).__name__}."

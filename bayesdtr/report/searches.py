@@ -2,11 +2,22 @@
 
 import numpy as np
 
+from bayesdtr.plots.draws import gains_over_comparators
+from bayesdtr.plots.sources import check_study
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.surface import OBSERVED_CARE
-from bayesdtr.report import studies, support, wording
-from bayesdtr.report.blocks import Block, Bullets, Document, Facts, Paragraph, Table, attention
+from bayesdtr.report import emulators, search_pictures, studies, support, wording
+from bayesdtr.report.blocks import (
+    Block,
+    Bullets,
+    Document,
+    Facts,
+    Paragraph,
+    Table,
+    attention,
+    display,
+)
 from bayesdtr.report.comparisons import BETTER, WORSE, comparison_table, verdict
 from bayesdtr.report.wording import CI_PROB, INTERVAL, MISSING, number, percent, plain
 from bayesdtr.runtime.arrays import Floats
@@ -19,7 +30,11 @@ _METHODS = {
 }
 
 
-def search_display(result: Result) -> list[Block]:
+def search_html(result: Result) -> str:
+    return display(_opening(result))
+
+
+def _opening(result: Result) -> list[Block]:
     return [
         Bullets(result.rules, "Recommended regime", "answer"),
         *(_value_and_gains(result) if result.has_intervals else _estimates(result)),
@@ -28,10 +43,12 @@ def search_display(result: Result) -> list[Block]:
 
 
 def search_document(result: Result, study: Study | None) -> Document:
+    if study is not None:
+        check_study(result, study)
     described, settings = result.about("study"), result.about("settings")
     estimator = settings["estimator"]["name"]
     sections: dict[str, list[Block]] = {
-        "Recommendation": [*search_display(result), support.arm_shares(result.diagnostics)],
+        "Recommendation": [*_opening(result), support.arm_shares(result.diagnostics)],
         "Estimand and assumptions": [
             studies.estimand(described["outcome"], estimator),
             Paragraph(
@@ -41,8 +58,14 @@ def search_document(result: Result, study: Study | None) -> Document:
             studies.assumptions(described, estimator),
             *studies.design(described, result.policy.space.describe()),
         ],
-        "Results": _results(result),
-        "Diagnostics": support.support_blocks(result.diagnostics),
+        "Results": [*_results(result), search_pictures.surface(result, study)],
+        "Diagnostics": [
+            Facts(support.measures(result.diagnostics), "Support for the recommended regime"),
+            support.EXPLANATION,
+            *search_pictures.positivity(result, study),
+            *search_pictures.search(result),
+            *_emulation(result),
+        ],
         "Settings": [
             Facts(wording.settings(settings)),
             Facts(result.about("versions"), "Versions"),
@@ -51,13 +74,8 @@ def search_document(result: Result, study: Study | None) -> Document:
     return Document("Treatment regime report", studies.headline(described), sections)
 
 
-def _gains(result: Result) -> dict[str, Floats]:
-    gain = result.idata["posterior"]["gain"]
-    return {str(name): gain.sel(comparator=name).values for name in gain["comparator"].values}
-
-
 def _value_and_gains(result: Result) -> list[Block]:
-    study, gains = result.about("study"), _gains(result)
+    study, gains = result.about("study"), gains_over_comparators(result)
     median, interval = wording.summary_of(result.idata["posterior"]["value"].values)
     return [
         Paragraph(
@@ -113,14 +131,27 @@ def _results(result: Result) -> list[Block]:
             "largest for the median and the interval's ends; more replicates shrink it.",
             "aside",
         ),
+        search_pictures.gains(result),
+        search_pictures.optimum(result),
         *_choice_tables(result),
     ]
+
+
+def _emulation(result: Result) -> list[Block]:
+    if result.emulator is None:
+        return []
+    blocks = emulators.fit_blocks(result.emulator)
+    if result.has_intervals:
+        shares = result.uncertainty().rename(index={"apparent_value": "Apparent value"})
+        rows = [[str(name), *map(percent, row)] for name, row in shares.iterrows()]
+        blocks.append(Table(["", "Sampling", "Emulator"], rows, "Sources of posterior variance"))
+    return blocks
 
 
 def _posterior_table(result: Result) -> Table:
     table = result.summary(CI_PROB)
     names = {"value": "Value, corrected", "apparent_value": "Apparent value (optimistic)"}
-    names |= {f"gain[{name}]": f"Gain over {name}" for name in _gains(result)}
+    names |= {f"gain[{name}]": f"Gain over {name}" for name in gains_over_comparators(result)}
     names |= {name: f"Best {name}" for name in result.regime if name in table.index}
     rows = []
     for key, name in names.items():

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from bayesdtr.regimes.study import Study
-from bayesdtr.report.blocks import Block, Bullets, Facts, Paragraph, Table
-from bayesdtr.report.wording import parameter_ranges, plain
+from bayesdtr.report.blocks import Block, Bullets, Facts, Paragraph, Table, display
+from bayesdtr.report.wording import counted, parameter_ranges, plain
 
 type Description = Mapping[str, Any]  # as a result's `about("study")`
 
@@ -53,9 +53,8 @@ def estimator_name(name: str) -> str:
 
 def headline(study: Description) -> str:
     clusters = f" in {study['clusters']:,} clusters" if study["clusters"] else ""
-    decisions = len(study["stages"])
     return (
-        f"{study['patients']:,} patients{clusters}, {decisions} decision{'s' * (decisions > 1)}. "
+        f"{study['patients']:,} patients{clusters}, {counted(len(study['stages']), 'decision')}. "
         f"Outcome: {study['outcome']} ({better(study['direction'])})."
     )
 
@@ -69,12 +68,10 @@ def design(study: Description, space: Description) -> list[Block]:
 
 
 def _stage_facts(stage: Description) -> dict[str, str]:
-    facts = {label: plain(stage[key]) for key, label in _STAGE_FIELDS.items() if stage.get(key)}
+    stage = {**stage, "rule": stage["rule"] if isinstance(stage["rule"], str) else "a function"}
     if isinstance(stage["propensity"], Mapping):
-        facts["Treatment model"] = f"known probabilities ({facts['Treatment model']})"
-    return (
-        facts if isinstance(stage["rule"], str) else {"Rule": ""} | facts | {"Rule": "a function"}
-    )
+        stage["propensity"] = f"known probabilities ({plain(stage['propensity'])})"
+    return {label: plain(stage[key]) for key, label in _STAGE_FIELDS.items() if stage.get(key)}
 
 
 def estimand(outcome: str, estimator: str) -> Paragraph:
@@ -110,7 +107,7 @@ def assumptions(study: Description | None, estimator: str) -> Bullets:
     return Bullets(items, "The values are causal effects only if these hold")
 
 
-def study_display(study: Study) -> list[Block]:
+def study_html(study: Study) -> str:
     described = describe(study)
     rows = [
         [
@@ -121,8 +118,10 @@ def study_display(study: Study) -> list[Block]:
         for decision in study.decisions
         for code, arm in enumerate(decision.arms)
     ]
-    return [
-        Paragraph(f"Study of {headline(described)}", "lead"),
-        *design(described, study.space.describe()),
-        Table(["Decision", "Arm", "Patients"], rows, "Treatments received"),
-    ]
+    return display(
+        [
+            Paragraph(f"Study of {headline(described)}", "lead"),
+            *design(described, study.space.describe()),
+            Table(["Decision", "Arm", "Patients"], rows, "Treatments received"),
+        ]
+    )

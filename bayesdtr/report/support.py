@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from bayesdtr.report.blocks import Block, Facts, Paragraph, Table
+from bayesdtr.report.blocks import Paragraph, Table
 from bayesdtr.report.wording import number, plain
 
 EXPLANATION = Paragraph(
@@ -34,7 +34,3 @@ def arm_shares(diagnostics: xr.Dataset) -> Table:
     ]
     header = ["Decision", *(f"Arm {arm}" for arm in shares["arm"].values)]
     return Table(header, rows, "Share of patients to whom the regime gives each arm")
-
-
-def support_blocks(diagnostics: xr.Dataset) -> list[Block]:
-    return [Facts(measures(diagnostics), "Support in the data"), EXPLANATION]

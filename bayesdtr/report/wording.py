@@ -61,6 +61,10 @@ def plain(value: Any) -> str:
     return str(value)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+
 def heading(key: str) -> str:
     return key.replace("_", " ").capitalize()
 
@@ -89,4 +93,6 @@ def _range(fields: Mapping[str, Any]) -> str:
         return f"one of {', '.join(map(str, fields['options']))}"
     kind = ", whole numbers" if fields["kind"] == "Integer" else ""
     scale = ", log scale" if fields.get("log") else ""
-    return f"{plain(fields['low'])} to {plain(fields['high'])}{kind}{scale}"
+    prior = fields.get("prior") or fields.get("prior_text")
+    prior = f" (prior: {plain(prior)})" if prior else ""
+    return f"{plain(fields['low'])} to {plain(fields['high'])}{kind}{scale}{prior}"

@@ -1,0 +1,118 @@
+"""A calibration's fit to its targets, and its decision outputs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from scipy.stats import norm
+
+from bayesdtr.calibration.result import Calibration
+from bayesdtr.plots.canvas import Canvas, ink, label_rows, legend, panels, text
+from bayesdtr.plots.histograms import marginal, spanning
+from bayesdtr.plots.landscape import Names, chosen_columns
+from bayesdtr.plots.optima import share_of_sets
+from bayesdtr.runtime.draws import interval_levels
+from bayesdtr.runtime.errors import InputError
+
+MOST_PANELS = 36
+_MOST_APART = 25  # a longer series is drawn as a band
+
+
+def _require_calibration(result: object) -> None:
+    if not isinstance(result, Calibration):
+        raise InputError(f"Expected the result of bd.calibrate; got {type(result).__name__}.")
+
+
+def _chosen(known: list[str], names: Names, setting: str) -> list[str]:
+    chosen = [known[index] for index in chosen_columns(known, names, setting)]
+    if len(chosen) > MOST_PANELS:
+        raise InputError(
+            f"{len(chosen)} panels are too many. Choose up to {MOST_PANELS} with {setting}=."
+        )
+    return chosen
+
+
+def target_fit(
+    result: Calibration,
+    targets: Names = None,
+    *,
+    standardized: bool = False,
+    ci_prob: float = 0.95,
+    figure: Canvas | None = None,
+) -> Canvas:
+    """Each target with its interval, beside the best set's output and the range over all sets.
+
+    With `standardized`, outputs are drawn as differences from the target, in its standard errors.
+    """
+    _require_calibration(result)
+    table, names = (
+        result.fit(ci_prob),
+        _chosen(list(result.settings["targets"]), targets, "targets"),
+    )
+    level = f"{100 * ci_prob:g}%"
+    sets = f"Model, {level} {'interval' if result.has_posterior else 'of near-optimal sets'}"
+    if standardized:
+        table = _standardized(table.loc[names])
+    reach = norm.ppf(interval_levels(ci_prob)[2]) * table["se"]
+    table = table.assign(least=table["observed"] - reach, most=table["observed"] + reach)
+    figure, axes = panels(figure, len(names))
+    for ax, name in zip(axes, names, strict=True):
+        _one_target(ax, table[table.index.get_level_values("target") == name], level, sets)
+        ax.set_title(text(name, 26), fontsize="medium")
+    label_rows(figure, "Difference from target, in SEs" if standardized else "Output")
+    legend(figure)
+    return figure
+
+
+def _standardized(table: pd.DataFrame) -> pd.DataFrame:
+    if table["se"].isna().any():
+        raise InputError("A Distance target has no standard error. Leave standardized= out.")
+    outputs = table[["observed", "best", "lower", "upper"]]
+    return outputs.sub(table["observed"], axis=0).div(table["se"], axis=0).assign(se=1.0)
+
+
+def _one_target(ax: Axes, rows: pd.DataFrame, level: str, sets: str) -> None:
+    x, apart = np.arange(len(rows)), len(rows) <= _MOST_APART
+    shift = 0.12 * apart
+    look: dict[str, Any] = {"color": "C0", "alpha": 0.4, "label": sets}
+    if apart:
+        ax.vlines(x + shift, rows["lower"], rows["upper"], linewidth=6, capstyle="butt", **look)
+    else:
+        ax.fill_between(x, rows["lower"], rows["upper"], linewidth=0, **look)
+    ax.plot(x + shift, rows["best"], "D" if apart else "-", color="C1", ms=4, label="Best fit")
+    ax.plot(x - shift, rows["observed"], "o", color=ink(), ms=4 if apart else 1.5, label="Target")
+    if rows["se"].notna().any():
+        look = {"color": ink(), "linewidth": 1 if apart else 0.3, "zorder": 1.5}
+        ax.vlines(
+            x - shift, rows["least"], rows["most"], label=f"Target's {level} interval", **look
+        )
+    ax.set_xlim(-0.6, len(rows) - 0.4)
+    if len(rows) == 1:
+        ax.set_xticks([])
+    else:
+        ax.set_xlabel("Position in the target")
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+
+
+def scalar_outputs(result: Calibration) -> list[str]:
+    return [str(name) for name, draws in result.decision_outputs.items() if draws.ndim == 2]
+
+
+def decision_outputs(
+    result: Calibration, outputs: Names = None, *, figure: Canvas | None = None
+) -> Canvas:
+    """How each output of one number that has no target varies over the sets that fit."""
+    _require_calibration(result)
+    if not (known := scalar_outputs(result)):
+        raise InputError("The model returned no output of one number without a target. Add one.")
+    names = _chosen(known, outputs, "outputs")
+    figure, axes = panels(figure, len(names))
+    for ax, name in zip(axes, names, strict=True):
+        draws = result.decision_outputs[name].values.ravel()
+        best = float(result.idata["best_outputs"][name])
+        marginal(ax, name, spanning(draws, best), draws, ("Best fit", best))
+    label_rows(figure, share_of_sets(result))
+    legend(figure)
+    return figure

@@ -1,0 +1,103 @@
+"""Box plots of what searches found over a simulation study's data sets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from bayesdtr.plots.canvas import Canvas, ink, label_categories, legend, panels, text
+from bayesdtr.plots.landscape import Names, chosen_columns
+from bayesdtr.regimes.performance import SimulationResult
+from bayesdtr.runtime.errors import InputError
+
+_MEASURES = {"height": "Apparent value", "regret": "Regret"}
+
+
+def simulation(
+    results: SimulationResult | Mapping[str, SimulationResult],
+    quantities: Names = None,
+    *,
+    figure: Canvas | None = None,
+) -> Canvas:
+    """Box plots over data sets at each step, against the truth.
+
+    Parameters
+    ----------
+    results
+        From `simulate_study`: one, or several of one mechanism by name, to set side by side.
+    quantities
+        Parameters' names, "height" (the apparent value at the optimum) or "regret"; by default all.
+    """
+    datasets = _datasets(results)
+    first = next(iter(datasets.values()))
+    known = [*first["parameter"].values.tolist(), *_MEASURES]
+    names = [known[index] for index in chosen_columns(known, quantities, "quantities")]
+    steps = sorted({int(step) for data in datasets.values() for step in data["step"].values})
+    figure, axes = panels(figure, len(names))
+    width = 0.8 / len(datasets)
+    for ax, name in zip(axes, names, strict=True):
+        for index, (label, data) in enumerate(datasets.items()):
+            places = [
+                steps.index(step) + width * _offset(datasets, label, step)
+                for step in data["step"].values
+            ]
+            _boxes(ax, _values(data, name), places, width, f"C{index}", text(label))
+        if (truth := _truth(first, name)) is not None:
+            ax.axhline(truth, color=ink(), linestyle="--", linewidth=1, label="Truth")
+        label_categories(ax.xaxis, [step or "none" for step in steps])
+        ax.set(xlabel="Points added", ylabel=text(_MEASURES.get(name, name), 22))
+        ax.set_xlim(-0.5, len(steps) - 0.5)
+    legend(figure)
+    return figure
+
+
+def _datasets(results: Any) -> dict[str, xr.Dataset]:
+    named = results if isinstance(results, Mapping) else {"": results}
+    if not named or not all(isinstance(each, SimulationResult) for each in named.values()):
+        raise InputError(
+            f"Expected a result of bd.simulate_study, or a dict of them; got {results!r:.80}."
+        )
+    datasets = {str(name): each.dataset for name, each in named.items()}
+    truths = {(*d["parameter"].values, d.attrs["optimal_value"]) for d in datasets.values()}
+    if len(truths) > 1:
+        raise InputError(
+            f"The studies {list(datasets)} differ in their parameters or true optimal value. Plot "
+            "each mechanism by itself."
+        )
+    return datasets
+
+
+def _offset(datasets: dict[str, xr.Dataset], label: str, step: int) -> float:
+    """A box's place among those of the studies that have this step, counted from their middle."""
+    here = [name for name, data in datasets.items() if step in data["step"]]
+    return here.index(label) - (len(here) - 1) / 2
+
+
+def _values(data: xr.Dataset, name: str) -> xr.DataArray:
+    return data["regime"].sel(parameter=name) if name in data["parameter"] else data[name]
+
+
+def _truth(data: xr.Dataset, name: str) -> float | None:
+    if name in data["parameter"]:
+        return float(data["optimum"].sel(parameter=name)) if "optimum" in data else None
+    return data.attrs["optimal_value"] if name == "height" else None
+
+
+def _boxes(
+    ax: Axes, values: xr.DataArray, places: list[float], width: float, colour: str, label: str
+) -> None:
+    ax.boxplot(
+        [row[~np.isnan(row)] for row in values.transpose("step", ...).values],  # NaN if refused
+        positions=places,
+        widths=0.8 * min(width, 0.6),
+        label=label or None,
+        patch_artist=True,
+        manage_ticks=False,
+        showcaps=False,
+        boxprops={"facecolor": (colour, 0.35), "edgecolor": colour},
+        whiskerprops={"color": colour},
+        medianprops={"color": colour, "linewidth": 2.5, "solid_capstyle": "butt"},
+        flierprops={"markersize": 2.5, "markeredgecolor": colour},
+    )
