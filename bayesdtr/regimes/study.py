@@ -97,6 +97,11 @@ class Study:
         self.policy = _policy(self, layout)
         _warn_of_unused_parameters(self.space, self.decisions)
 
+    def _repr_html_(self) -> str:
+        from bayesdtr.report.studies import study_html
+
+        return study_html(self)
+
     def __repr__(self) -> str:
         return (
             f"<Study: {self.direction} {self.outcome_name!r} in {self.n_patients:,} patients; "
