@@ -37,6 +37,11 @@ class Evaluation:
 
     idata: xr.DataTree
 
+    def _repr_html_(self) -> str:
+        from bayesdtr.report.evaluations import evaluation_html
+
+        return evaluation_html(self)
+
     def __repr__(self) -> str:
         table = self.summary()[["median", "lower", "upper"]]
         return "\n".join([str(table), *(f"Note: {notice}" for notice in self.notices)])
