@@ -22,6 +22,11 @@ class SimulationResult:
 
     dataset: xr.Dataset
 
+    def _repr_html_(self) -> str:
+        from bayesdtr.report.simulations import simulation_html
+
+        return simulation_html(self)
+
     def __repr__(self) -> str:
         return self.summary().to_string(float_format="{:.4g}".format)
 
