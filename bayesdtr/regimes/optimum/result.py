@@ -70,6 +70,11 @@ class Result:
     def has_intervals(self) -> bool:
         return "replicates" in self.idata
 
+    def _repr_html_(self) -> str:
+        from bayesdtr.report.searches import search_html
+
+        return search_html(self)
+
     def __repr__(self) -> str:
         lines = ["Recommended regime", *(f"  {rule}" for rule in self.rules)]
         if self.has_intervals:
