@@ -65,6 +65,11 @@ class EmulatorFit:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.emulator, self.idata)
 
+    def _repr_html_(self) -> str:
+        from bayesdtr.report.emulators import fit_html
+
+        return fit_html(self)
+
     def __repr__(self) -> str:
         sizes = self.idata["constant_data"].sizes
         return f"<EmulatorFit: {sizes['point']} points in {self.names}, {len(self._thetas)} draws>"
