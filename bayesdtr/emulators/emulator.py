@@ -74,6 +74,11 @@ class Emulator:
         custom = self.distributions or self.own_kernel is not None
         object.__setattr__(self, "_structure", uuid.uuid4() if custom else None)
 
+    def _repr_html_(self) -> str:
+        from bayesdtr.report.emulators import emulator_html
+
+        return emulator_html(self)
+
     def fit(
         self, points: Any, values: Any, *, bounds: Any = None, random_seed: RandomSeed = None
     ) -> EmulatorFit:
