@@ -174,6 +174,11 @@ class Calibration:
             raise InputError(f"The mean of {effect!r} is zero, so there is no ratio.")
         return float(outputs[cost].mean()) / gain
 
+    def _repr_html_(self) -> str:
+        from bayesdtr.report.calibrations import calibration_html
+
+        return calibration_html(self)
+
     def __repr__(self) -> str:
         kind = "Posterior" if self.has_posterior else "Near-optimal sets"
         table = self.summary()[["best", "mean", "sd", "lower", "upper"]]
