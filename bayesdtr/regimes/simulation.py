@@ -126,6 +126,8 @@ class _Trial:
                 self.mechanism.true_value(**study.space.labels(regimes)), len(regimes)
             ),
         }
+        if self.mechanism.optimum is not None:
+            [record["optimum"]] = study.space.points(self.mechanism.optimum)
         if not result.has_intervals:
             return record
         draws = {
@@ -153,9 +155,8 @@ class _Trial:
         }
         variables["refusal"] = ("data_set", [str(record.get("refusal", "")) for record in records])
         variables["comparator_value"] = ("comparator", list(self._truths.values()))
-        if self.mechanism.optimum is not None:
-            space = self.mechanism.study(self._data(0)).space
-            variables["optimum"] = ("parameter", space.points(self.mechanism.optimum)[0])
+        if "optimum" in model:
+            variables["optimum"] = ("parameter", model["optimum"])
         coords = {
             "data_set": np.arange(len(records)),
             "step": model["step"],

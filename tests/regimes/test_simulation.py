@@ -1,0 +1,59 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import bayesdtr as bd
+from bayesdtr.regimes.performance import median
+from models.simulations import MECHANISMS
+
+MECHANISM = MECHANISMS["simulation_1"]
+
+
+def run(mechanism=MECHANISM, compute=None, **changes):
+    options = {"grid": 31, "estimator": "ipw", "bootstrap": 40, "data_sets": 6, "n": 300} | changes
+    compute = compute or bd.Compute(cores=1)
+    return bd.simulate_study(
+        mechanism, bd.grid_search, random_seed=1, progressbar=False, compute=compute, **options
+    )
+
+
+def test_measures_are_those_of_each_data_set():
+    result = run()
+    data, summary = result.dataset.isel(step=0), result.summary()
+    truth = MECHANISM.true_value(psi=data["regime"].values[:, 0])
+    regret = MECHANISM.optimal_value - truth
+    assert summary.loc["regret"].tolist() == pytest.approx(
+        [regret.mean(), regret.std(ddof=1) / 6**0.5, 6]
+    )
+    _, lower, upper = data["gain"].sel(comparator="always 0").values.T
+    assert summary.loc["gain[always 0] coverage", "estimate"] == np.mean(
+        (lower <= truth) & (truth <= upper)
+    )
+
+
+def test_a_study_resumes_extends_and_refuses_other_settings(tmp_path):
+    compute = bd.Compute(cores=1, checkpoint=tmp_path)
+    first, extended = run(compute=compute, data_sets=3), run(compute=compute)
+    assert extended.dataset.isel(data_set=slice(3)).identical(first.dataset)
+    assert extended.dataset.drop_vars("seconds").identical(run().dataset.drop_vars("seconds"))
+    with pytest.raises(bd.InputError, match="differs in search"):
+        run(compute=compute, estimator="dr")
+
+
+def test_a_refused_data_set_is_kept_and_counted():
+    def sometimes_constant(n, rng):
+        data = MECHANISM.simulate(n, rng)
+        return data.assign(y=1.0) if data.x[0] > 0 else data
+
+    result = run(dataclasses.replace(MECHANISM, simulate=sometimes_constant), data_sets=10)
+    refused = result.dataset["refusal"].str.contains("constant").sum().item()
+    assert 0 < refused < 10
+    assert result.summary().loc["refused", "estimate"] == refused / 10
+    assert result.summary().loc["regret", "data_sets"] == 10 - refused
+
+
+def test_the_error_of_a_median_matches_theory():
+    _, error, _ = median(xr.DataArray(np.random.default_rng(0).normal(size=20_000)))
+    assert error == pytest.approx(np.sqrt(np.pi / 2 / 20_000), rel=0.25)
