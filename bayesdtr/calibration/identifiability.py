@@ -33,10 +33,10 @@ class Mode(NamedTuple):
 def find_modes(height: Callable[[Floats], Floats], unit: Floats) -> list[Mode]:
     """Groups of draws round peaks that a valley separates, the largest first."""
     unit = unit[:: -(-len(unit) // _MOST_DRAWS)]
-    tops, counts = np.unique(_hilltops(unit, height(unit)), return_counts=True)
-    order = [
-        i for i in (-counts).argsort() if counts[i] >= min(_LEAST_MASS * len(unit), counts.max())
-    ]
+    tops, counts = np.unique(
+        _without_specks(unit, _hilltops(unit, height(unit))), return_counts=True
+    )
+    order = (-counts).argsort()
     # In many dimensions the draws are too sparse to trust: climb, then look for the valley.
     cube = Encoding(Space({f"x{column}": (0, 1) for column in range(unit.shape[1])}))
     peaks = climb(lambda x: height(x.clip(0, 1)), cube, unit[tops[order]], 1e-4)
@@ -50,6 +50,13 @@ def find_modes(height: Callable[[Floats], Floats], unit: Floats) -> list[Mode]:
         else:
             modes.append(Mode(peak, mass))
     return sorted(modes, key=lambda mode: -mode.mass)
+
+
+def _without_specks(unit: Floats, hills: Integers) -> Integers:
+    """Draws on hills of negligible mass join the hill of the nearest other draw."""
+    counts = np.bincount(hills)[hills]
+    kept = counts >= min(_LEAST_MASS * len(unit), counts.max())
+    return hills[kept][KDTree(unit[kept]).query(unit)[1]]
 
 
 def _hilltops(unit: Floats, heights: Floats) -> Integers:
