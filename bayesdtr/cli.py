@@ -14,8 +14,8 @@ from typer import Argument, Option
 
 import bayesdtr as bd
 from bayesdtr.runtime.errors import BayesDTRWarning, InputError
-from bayesdtr.spec.output import Output, require_free
-from bayesdtr.spec.source import bundled_specs, find_spec
+from bayesdtr.spec.output import Output, require_free, write_texts
+from bayesdtr.spec.source import bundled_files, bundled_specs, find_spec
 from bayesdtr.spec.terminal import say
 
 if TYPE_CHECKING:
@@ -67,11 +67,11 @@ def _warnings_as_notes() -> Iterator[list[str]]:
         yield notes
 
 
-def _read(path: Path) -> "Analysis":
+def _read(path: Path, *, rehearse: bool = False) -> "Analysis":
     from bayesdtr.spec.reading import read_analysis
 
     with _warnings_as_notes() as notes:
-        analysis = read_analysis(path)
+        analysis = read_analysis(path, rehearse=rehearse)
     say("\n".join([*analysis.job.account, *(f"Note: {note}" for note in dict.fromkeys(notes))]))
     return analysis
 
@@ -136,7 +136,7 @@ def _finish(run: "Run") -> None:
 def check(spec: SpecName) -> None:
     """Check a spec and its data, without searching, compiling or running a model."""
     with _plain_errors():
-        _read(find_spec(spec))
+        _read(find_spec(spec), rehearse=True)
         say(f"{spec} is ready to run.")
 
 
@@ -160,7 +160,7 @@ def init(
         target = (out or Path(f"{data.stem}.toml")).expanduser()
         require_free(target, overwrite=overwrite)
         if str(data) in bundled_specs():
-            text = bundled_specs()[str(data)].read_text(encoding="utf-8")
+            files = bundled_files(str(data), target)
         else:
             from bayesdtr.spec.starter import draft_spec
 
@@ -168,6 +168,7 @@ def init(
             place = {"sheet": sheet, "header_row": header_row, "last_row": last_row}
             options = {key: value for key, value in (marks | place).items() if value is not None}
             text = draft_spec(data, target.parent, options, outcome, treatment, propensity)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(text, encoding="utf-8")
-        say(f"Wrote {target}. Edit it, then: bayesdtr check {shlex.quote(str(target))}")
+            files = {target: text}
+        write_texts(files, overwrite=overwrite)
+        say(f"Wrote {' and '.join(map(str, files))}.")
+        say(f"Edit, then: bayesdtr check {shlex.quote(str(target))}")

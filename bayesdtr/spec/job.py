@@ -29,12 +29,12 @@ class Job(ABC):
 
     def run(self, **offered: Any) -> Any:
         """`offered` holds the seed and ways of running; the function gets those that it takes."""
-        return self._call(self.arguments, offered)
+        return self.call(self.arguments, offered)
 
     def rehearse(self) -> None:
         """Make every check that the function makes, and stop where its work would begin."""
         with suppress(Rehearsed):
-            self._call(self.arguments | self.stand_ins(), {"progressbar": False, "random_seed": 0})
+            self.call(self.arguments | self.stand_ins(), {"progressbar": False, "random_seed": 0})
 
     @abstractmethod
     def stand_ins(self) -> dict[str, Any]:
@@ -43,7 +43,7 @@ class Job(ABC):
     def takes(self, argument: str) -> bool:
         return argument in inspect.signature(getattr(bd, self.function)).parameters
 
-    def _call(self, arguments: dict[str, Any], offered: dict[str, Any]) -> Any:
+    def call(self, arguments: dict[str, Any], offered: dict[str, Any]) -> Any:
         taken = {name: value for name, value in offered.items() if self.takes(name)}
         return getattr(bd, self.function)(**arguments, **taken)
 

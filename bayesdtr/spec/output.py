@@ -1,4 +1,4 @@
-"""The folder that a run writes to."""
+"""Where the commands write. Nothing is overwritten unasked."""
 
 import tempfile
 from dataclasses import dataclass
@@ -12,6 +12,14 @@ def require_free(path: Path, *, overwrite: bool) -> None:
         raise InputError(f"{path} is a folder, where a file is to go. Choose another --out.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+
+
+def write_texts(files: dict[Path, str], *, overwrite: bool) -> None:
+    for path in files:
+        require_free(path, overwrite=overwrite)
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,14 @@ def bundled_specs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
+def bundled_files(name: str, target: Path) -> dict[Path, str]:
+    """What to write to copy a bundled spec to `target`: it, and its model if it has one."""
+    spec = bundled_specs()[name]
+    model = spec.with_suffix(".py")
+    sources = {target: spec} | ({target.with_name(model.name): model} if model.exists() else {})
+    return {path: source.read_text(encoding="utf-8") for path, source in sources.items()}
+
+
 def find_spec(name: str) -> Path:
     path, bundled = Path(name), bundled_specs()
     if path.is_file():

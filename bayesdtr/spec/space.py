@@ -14,9 +14,9 @@ from bayesdtr.search.space import MAX_GRID_POINTS, Space
 from bayesdtr.spec.section import LIST, TABLE, Number, Section, either
 
 _KEYS_OF_KIND = {
-    "real": ("low", "high", "log", "prior"),
-    "integer": ("low", "high"),
-    "choice": ("options",),
+    "Real": ("low", "high", "log", "prior"),
+    "Integer": ("low", "high"),
+    "Choice": ("options",),
 }
 
 
@@ -42,7 +42,7 @@ class ParameterSection(Section):
         if isinstance(value, list) and len(value) == 2 and all(map(is_number, value)):
             return {"low": value[0], "high": value[1]}
         raise InputError(
-            'Expected [low, high], { kind = "integer", low = 1, high = 5 } or '
+            'Expected [low, high], { kind = "Integer", low = 1, high = 5 } or '
             f"{{ options = [...] }}; got {value!r}."
         )
 
@@ -50,14 +50,14 @@ class ParameterSection(Section):
         return self.given(without=("kind",))
 
     def build(self) -> Parameter:
-        kind = self.given().get("kind", "real" if self.options is None else "choice")
+        kind = self.given().get("kind", "Real" if self.options is None else "Choice")
         require_option("kind", kind, _KEYS_OF_KIND)
         self.refuse_all_but(("kind", *_KEYS_OF_KIND[kind]), f"a parameter of kind {kind!r}")
-        if kind == "choice":
+        if kind == "Choice":
             return bd.Choice(self.options or [])
         if self.low is None or self.high is None:
             raise InputError("Give both low and high.")
-        return (bd.Real if kind == "real" else bd.Integer)(**self.arguments())
+        return (bd.Real if kind == "Real" else bd.Integer)(**self.arguments())
 
 
 def build_parameters(sections: Mapping[str, ParameterSection]) -> dict[str, Parameter]:

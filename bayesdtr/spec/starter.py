@@ -52,7 +52,7 @@ rule = $rule  # GUESS
 $propensity
 
 # What the rules leave open, as [low, high]. Other kinds:
-# { kind = "integer", low = 1, high = 5 } and { options = ["a", "b"] }.
+# { kind = "Integer", low = 1, high = 5 } and { options = ["a", "b"] }.
 [parameters]
 $parameter = $bounds  # GUESS: the middle 90% of $covariate
 """)

@@ -5,15 +5,19 @@ from typing import Any
 
 import pandas as pd
 
-from bayesdtr.report.wording import INTERVAL, estimate_and_interval, number
+from bayesdtr.report.wording import INTERVAL, estimate_and_interval, number, plain
 from bayesdtr.spec.terminal import Grid
+
+_MOST_TARGET_VALUES = 15
 
 type Blocks = Iterator[str | Grid]
 
 
 def describe(function: str, result: Any) -> Blocks:
     """`function` names what gave `result`."""
-    yield from {"evaluate": _evaluation}.get(function, _regime_search)(result)
+    yield from {"evaluate": _evaluation, "calibrate": _calibration}.get(function, _regime_search)(
+        result
+    )
     yield from (f"Note: {notice}" for notice in result.notices)
 
 
@@ -40,6 +44,28 @@ def _evaluation(result: Any) -> Blocks:
     yield _posterior(result.summary())
     several = result.idata["posterior"].sizes["regime"] > 1
     yield _posterior(result.contrasts(0 if several else "observed care"))
+
+
+def _calibration(result: Any) -> Blocks:
+    best = [f"  {name} = {plain(value)}" for name, value in result.best.items()]
+    loss = _ascii(number(result.best_loss))
+    yield "\n".join([f"Best fit after {len(result.runs):,} runs, with a loss of {loss}", *best])
+    yield "Posterior" if result.has_posterior else "Near-optimal sets, which are not a posterior"
+    summary = result.summary()
+    options = summary.index.str.startswith(tuple(f"{name}=" for name in result.best))
+    if options.any():
+        summary["probability"] = summary["mean"].where(options)
+        summary.loc[options, ["median", "mcse_median"]] = None
+    yield _posterior(summary)
+    fit = result.fit()
+    worst = fit.loc[fit["loss"].nlargest(_MOST_TARGET_VALUES).index].sort_index()
+    shown = f", for the {len(worst)} worst of {len(fit):,} values" * (len(worst) < len(fit))
+    yield f"Fit to the targets{shown}"
+    rows = [
+        [f"{target}[{position}]", *(_cell(row[key], ".4g") for key in ("observed", "se", "best"))]
+        for (target, position), row in worst.iterrows()
+    ]
+    yield Grid(["", "observed", "standard error", "best fit"], rows)
 
 
 def _posterior(summary: pd.DataFrame) -> Grid:
