@@ -39,8 +39,8 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out
 def _plain_errors() -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:
-        raise  # typer ends quietly, as `| head` expects
+    except (typer.Exit, BrokenPipeError):
+        raise  # typer ends quietly on a closed pipe, as `| head` expects
     except Exception as error:
         if os.environ.get("BAYESDTR_DEBUG"):
             raise

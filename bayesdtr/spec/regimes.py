@@ -42,6 +42,7 @@ class EstimatorSection(Section):
     name: str
     max_weight: Number | None = None
     fit_on: str | None = None
+    leverage: bool | None = None
 
     def build(self) -> Any:
         estimator: Any = as_estimator(self.name)

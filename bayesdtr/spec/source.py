@@ -1,7 +1,7 @@
 """Find a spec, on disk or among the bundled ones, and read its TOML."""
 
+import re
 import tomllib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from bayesdtr.runtime.errors import InputError, suggest
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 10
-_MAX_DOTS_IN_A_KEY = 100  # tomllib takes time and memory quadratic in a key's parts
+# tomllib takes time and memory quadratic in a dotted key's parts, so it must meet no long one.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){50}""")
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def read_source(path: Path) -> Source:
 
 def _parse(text: str) -> dict[str, Any]:
     too_deep = InputError(f"It nests more than {MAX_DEPTH} levels deep, which no setting needs.")
-    if any(key.count(".") > _MAX_DOTS_IN_A_KEY for key in _possible_keys(text)):
+    if _LONG_KEY.search(text):
         raise too_deep
     try:
         content = tomllib.loads(text)
@@ -88,12 +89,6 @@ def _parse(text: str) -> dict[str, Any]:
     if level:
         raise too_deep
     return content
-
-
-def _possible_keys(text: str) -> Iterator[str]:
-    """Stretches of text with nothing in them that ends a key or separates numbers."""
-    for line in text.replace(",", "\n").replace("=", "\n").split("\n"):
-        yield line.partition("#")[0]
 
 
 def _children(item: Any) -> Any:

@@ -255,3 +255,10 @@ def test_any_text_gives_a_table_or_a_message(load, text):
     except InputError as error:
         outcome = str(error)
     assert "trial.csv: " in outcome if isinstance(outcome, str) else 0 < outcome <= text.count("\n")
+
+
+def test_optional_columns_are_matched_and_checked_if_present(load):
+    optional = {"columns": ["arm"], "optional_columns": ["WEIGHT", "absent"]}
+    assert list(load(CLEAN, **optional)) == ["id", "arm", "WEIGHT", "cd4"]
+    with pytest.raises(InputError, match="'<50'"):
+        load(CLEAN.replace("70.5", "<50"), **optional)
