@@ -10,6 +10,7 @@ from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.estimators.weighting import (
     AssignmentSurface,
     check_max_weight,
+    follower_sums,
     following,
     ratio,
     truncated,
@@ -83,8 +84,6 @@ class IPWSurface(AssignmentSurface):
         return np.hstack([self._combined @ each.T.astype(float) for each in follows])
 
     def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
-        follows = following(self.study, assigned)[-1].astype(float)
-        total = self._combined @ follows.T
-        follows *= self.study.outcome
-        divisor = total if self._normalized else (total > 0) * self.study.n_patients
-        return ratio(self._combined @ follows.T, divisor)
+        follows = following(self.study, assigned)[-1]
+        total, outcome = follower_sums(self._combined, self.study.outcome, follows)
+        return ratio(outcome, total if self._normalized else (total > 0) * self.study.n_patients)
