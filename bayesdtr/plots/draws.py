@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+import numpy as np
 import xarray as xr
 
 from bayesdtr.regimes.evaluation import Evaluation
@@ -59,4 +60,9 @@ def gains_over_reference(evaluation: Evaluation, reference: str | None = None) -
         reference = OBSERVED_CARE if OBSERVED_CARE in comparators else next(iter(comparators))
     require_option("reference", reference, comparators | regimes)
     base = (comparators | regimes)[reference]
-    return reference, {name: draws - base for name, draws in regimes.items() if name != reference}
+    return reference, {
+        # The same treatments can be valued by two routes, whose rounding is not a difference.
+        name: np.where(np.isclose(draws, base, rtol=1e-12, atol=0), 0, draws - base)
+        for name, draws in regimes.items()
+        if name != reference
+    }

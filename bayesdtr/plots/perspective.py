@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from bayesdtr.plots.canvas import Canvas, canvas, ink, label_parameter, text
 from bayesdtr.plots.drawing import View, finish
 from bayesdtr.plots.landscape import Names, held
-from bayesdtr.plots.sources import Source, landscape_of
+from bayesdtr.plots.sources import Source, check_estimator, landscape_of
 from bayesdtr.plots.surfaces import view_of
 from bayesdtr.regimes.estimators import EstimatorLike
 from bayesdtr.runtime.arrays import Floats
@@ -29,6 +29,7 @@ def _pair(
     estimator: EstimatorLike | None,
     resolution: int | None,
 ) -> View:
+    check_estimator(estimator, source)
     view = view_of(landscape_of(source, estimator), parameters, at, resolution)
     if len(view.columns) != 2:
         names = [view.parameter(column)[0] for column in view.columns]
@@ -129,6 +130,8 @@ def rotatable_surface(
         title={"text": landscape.name, "subtitle": {"text": _literal(note)}},
         scene=scene | {"zaxis": {"title": _literal(landscape.quantity)}},
         scene_aspectratio={"x": 1, "y": 1, "z": 0.7},
+        scene_camera_eye={"x": -1.1, "y": -1.6, "z": 0.8},
+        modebar_remove=["sendChartToCloud"],  # one click should not publish a study's results
         template="plotly_white",
         legend={"orientation": "h"},
         margin={"l": 0, "r": 0, "t": 60, "b": 0},

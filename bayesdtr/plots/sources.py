@@ -75,6 +75,14 @@ def estimator_of(result: Result) -> EstimatorLike:
     )
 
 
+def check_estimator(estimator: EstimatorLike | None, *sources: Source | None) -> None:
+    if estimator is not None and not any(isinstance(source, Study) for source in sources):
+        raise InputError(
+            f"estimator= is for a Study, and cannot change a {type(sources[0]).__name__}. Pass the "
+            "study instead, or as compare=."
+        )
+
+
 def check_study(result: Result, study: Study) -> None:
     if not isinstance(study, Study):
         raise InputError(f"study must be a bd.Study; got {type(study).__name__}.")

@@ -7,7 +7,7 @@ from typing import Any
 from bayesdtr.plots.canvas import Canvas, panels
 from bayesdtr.plots.drawing import View, curve, draw, finish, label_slice
 from bayesdtr.plots.landscape import Landscape, Names, chosen_columns
-from bayesdtr.plots.sources import Source, estimator_of, landscape_of
+from bayesdtr.plots.sources import Source, check_estimator, estimator_of, landscape_of
 from bayesdtr.regimes.estimators import EstimatorLike
 from bayesdtr.regimes.mechanism import Mechanism
 from bayesdtr.regimes.optimum.result import Result
@@ -61,6 +61,9 @@ def surface(
         A Figure or SubFigure to draw in.
     """
     interval_levels(ci_prob)
+    check_estimator(estimator, source, compare)
+    if study is not None and not isinstance(source, Result):
+        raise InputError(f"study= goes with a result; got {type(source).__name__}. Leave it out.")
     if estimator is None and isinstance(source, Result) and isinstance(compare, Study):
         estimator = estimator_of(source)
     landscape = landscape_of(source, estimator, study)

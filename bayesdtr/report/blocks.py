@@ -39,6 +39,7 @@ class Table:
 @dataclass(frozen=True)
 class Picture:
     source: str  # a data URI
+    inches: float  # its width
     title: str
     caption: str
 

@@ -20,7 +20,7 @@ from bayesdtr.report.blocks import (
     attention,
     display,
 )
-from bayesdtr.report.emulators import emulator_facts
+from bayesdtr.report.emulators import emulator_facts, settings_facts
 from bayesdtr.report.pictures import picture
 from bayesdtr.report.wording import CI_PROB, INTERVAL, counted, number, percent, plain
 
@@ -56,7 +56,7 @@ def calibration_document(result: Calibration) -> Document:
     stated = ("parameters", "targets", "versions", "budget", "acquisition", "design")
     sections["The search"] = _search(result)
     sections["Settings"] = [
-        Facts(wording.settings({k: v for k, v in settings.items() if k not in stated})),
+        settings_facts({k: v for k, v in settings.items() if k not in stated}),
         Facts(settings["versions"], "Versions"),
     ]
     subtitle = (
@@ -79,15 +79,28 @@ def _opening(result: Calibration) -> list[Block]:
     loss = f"Its loss is {number(result.best_loss)} after {counted(len(result.runs), 'run')}"
     freedom = result.findings["degrees_of_freedom"]
     if not result.has_posterior:
-        loss += ". A distance is no likelihood, so the sets below are near-optimal, not a posterior"
+        loss += ", as a distance from the targets"
     elif freedom > 0:
         loss += f": a deviance, which for a model that fits is about {freedom:,}"
-    rows = [_summary_row(str(name), row) for name, row in result.summary(CI_PROB).iterrows()]
     return [
         Bullets([best], "Best-fitting parameters", "answer"),
         Paragraph(f"{loss}.", "lead"),
-        Table(["", "Best fit", "Mean", "SD", _range(result)], rows, _sets(result)),
+        Table(["", "Best fit", "Mean", "SD", _range(result)], _summary_rows(result), _sets(result)),
         *attention(result.notices),
+    ]
+
+
+def _summary_rows(result: Calibration) -> list[list[str]]:
+    options = {
+        f"{name}={option}"
+        for name, parameter in result.space.parameters.items()
+        for option in getattr(parameter, "options", ())
+    }
+    return [
+        [str(name), plain(bool(row["best"])), percent(row["mean"]), "", ""]
+        if name in options
+        else _summary_row(str(name), row)
+        for name, row in result.summary(CI_PROB).iterrows()
     ]
 
 
@@ -108,12 +121,12 @@ def _fit(result: Calibration) -> list[Block]:
     if len(table) > _MOST_TARGET_ROWS:
         title = f"The {_MOST_TARGET_ROWS} worst-fitting of {len(table):,} values"
         table = table.nlargest(_MOST_TARGET_ROWS, "loss")
-    header = ["Target", "Observed", "SE", "Best fit", _range(result), "Loss"]
+    header = ["Target", "Observed", "SE", "Best fit", f"Model, {_range(result).lower()}", "Loss"]
     return [
         picture(
             "Model against targets",
-            "The model's range is that of its expected output, from emulators of it; it leaves out "
-            "the targets' own sampling error.",
+            "The model's range is for its expected output, as emulators predict it. A new "
+            "measurement would scatter more widely. A target's SE includes any discrepancy.",
             plots.target_fit,
             result,
             list(targets)[:MOST_PANELS],
@@ -127,7 +140,7 @@ def _fit(result: Calibration) -> list[Block]:
 def _residuals(result: Calibration) -> list[Block]:
     if not result.has_posterior:
         return []
-    caption = "Where the model fits, about 1 value in 20 lies outside its target's interval."
+    caption = "If the model fits, the best fit misses at most about 1 in 20 targets' intervals."
     targets = list(result.settings["targets"])[:MOST_PANELS]
     return [picture("Misfit", caption, plots.target_fit, result, targets, standardized=True)]
 

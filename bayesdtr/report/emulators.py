@@ -10,6 +10,7 @@ from arviz_stats.base import array_stats
 from bayesdtr.emulators.emulator import Emulator
 from bayesdtr.emulators.fit import EmulatorFit
 from bayesdtr.plots.draws import along
+from bayesdtr.report import wording
 from bayesdtr.report.blocks import Block, Facts, Paragraph, Table, attention, display
 from bayesdtr.report.wording import INTERVAL, MISSING, number, plain, summary_of
 from bayesdtr.runtime.arrays import Floats
@@ -49,6 +50,17 @@ def emulator_facts(described: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
+def settings_facts(settings: Mapping[str, Any]) -> Facts:
+    """A result's settings, with its emulator's in words."""
+    if "emulator" not in settings:
+        return Facts(wording.settings(settings))
+    described = settings["emulator"]
+    worded = {name.lower(): fact for name, fact in emulator_facts(described).items()}
+    if "nuts" in (described["inference"], settings.get("replicate_inference")):
+        worded["nuts"] = described["nuts"]
+    return Facts(wording.settings({**settings, "emulator": worded}))
+
+
 def fit_blocks(fit: EmulatorFit) -> list[Block]:
     if not (draws := _hyperparameters(fit.idata)):
         return []
@@ -85,4 +97,4 @@ def _convergence(chains: Floats) -> tuple[str, str]:
     if not np.ptp(chains):
         return MISSING, MISSING
     rhat = float(array_stats.rhat(chains)) if len(chains) > 1 else np.nan
-    return number(rhat, 1), number(float(array_stats.ess(chains)), 100)
+    return number(rhat, 0.1), number(float(array_stats.ess(chains)), 100)

@@ -27,6 +27,7 @@ def picture(
     image = io.BytesIO()
     with style.context(["default", "arviz-variat", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        plot(*args, **options).savefig(image, format="svg", dpi=200, metadata={"Date": None})
+        figure = plot(*args, **options)
+        figure.savefig(image, format="svg", dpi=200, metadata={"Date": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-    return Picture(source, title, caption)
+    return Picture(source, figure.get_figwidth(), title, caption)

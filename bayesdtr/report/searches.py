@@ -19,7 +19,7 @@ from bayesdtr.report.blocks import (
     display,
 )
 from bayesdtr.report.comparisons import BETTER, WORSE, comparison_table, verdict
-from bayesdtr.report.wording import CI_PROB, INTERVAL, MISSING, number, percent, plain
+from bayesdtr.report.wording import CI_PROB, INTERVAL, number, percent, plain
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.search.parameters import Choice
 
@@ -67,7 +67,7 @@ def search_document(result: Result, study: Study | None) -> Document:
             *_emulation(result),
         ],
         "Settings": [
-            Facts(wording.settings(settings)),
+            emulators.settings_facts(settings),
             Facts(result.about("versions"), "Versions"),
         ],
     }
@@ -107,8 +107,9 @@ def _tailoring(gains: dict[str, Floats], direction: str) -> list[Block]:
 
 def _estimates(result: Result) -> list[Block]:
     study = result.about("study")
-    rows = [["This regime (apparent)", number(result.about("estimate"))]]
-    rows += [[name, number(value)] for name, value in result.about("comparators").items()]
+    estimates = {"This regime (apparent)": result.about("estimate")} | result.about("comparators")
+    spread = np.ptp(list(estimates.values()))
+    rows = [[name, number(value, spread)] for name, value in estimates.items()]
     return [
         Table(["Regime", f"Mean {study['outcome']} ({studies.better(study['direction'])})"], rows),
         Paragraph(
@@ -162,7 +163,7 @@ def _posterior_table(result: Result) -> Table:
                 name,
                 *wording.estimate_and_interval(row["median"], row["lower"], row["upper"]),
                 number(error, row["upper"] - row["lower"]),
-                plain(result.regime[key]) if key in result.regime else MISSING,
+                plain(result.regime[key]) if key in result.regime else "",
             ]
         )
     return Table(["", "Median", INTERVAL, "Monte Carlo error", "Recommended"], rows, "Posterior")
@@ -172,11 +173,12 @@ def _choice_tables(result: Result) -> list[Block]:
     posterior = result.idata["posterior"]
     return [
         Table(
-            [name, "Probability that it is best"],
+            ["Option", "Posterior probability"],
             [
                 [str(option), percent(np.mean(posterior[name].values == code))]
                 for code, option in enumerate(parameter.options)
             ],
+            f"The best {name}",
         )
         for name, parameter in result.policy.space.parameters.items()
         if isinstance(parameter, Choice)

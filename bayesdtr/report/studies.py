@@ -70,7 +70,8 @@ def design(study: Description, space: Description) -> list[Block]:
 def _stage_facts(stage: Description) -> dict[str, str]:
     stage = {**stage, "rule": stage["rule"] if isinstance(stage["rule"], str) else "a function"}
     if isinstance(stage["propensity"], Mapping):
-        stage["propensity"] = f"known probabilities ({plain(stage['propensity'])})"
+        chances = [f"{plain(chance)} for {arm}" for arm, chance in stage["propensity"].items()]
+        stage["propensity"] = f"known probabilities: {', '.join(chances)}"
     return {label: plain(stage[key]) for key, label in _STAGE_FIELDS.items() if stage.get(key)}
 
 
@@ -91,7 +92,7 @@ def assumptions(study: Description | None, estimator: str) -> Bullets:
         "holds if treatment was really randomized with them."
         if known
         else "No unmeasured confounding: everything that influenced both a treatment and the "
-        "outcome is in the models. Randomization ensures this; the data cannot test it.",
+        "outcome is in the models. Only randomization can ensure this; data cannot test it.",
         "Positivity: every kind of patient had some chance of the treatment that the regime gives "
         "them. The diagnostics below check this as far as data can.",
         "Consistency: each arm means the same treatment for everyone, and one patient's treatment "

@@ -1,0 +1,195 @@
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib import style
+from numpy.testing import assert_allclose
+
+import bayesdtr as bd
+from bayesdtr.report.comparisons import comparison_table
+from bayesdtr.report.wording import estimate_and_interval
+from tests.plots import examples
+from tests.report.reading import Page, numbers, report
+
+
+def test_a_search_reports_its_rule_results_settings_and_plots():
+    result, page = examples.emulated(), report(examples.emulated, examples.study)
+    table = result.summary()[["median", "lower", "upper"]]
+    for heading, name in [
+        ("Value, corrected", "value"),
+        ("Apparent value (optimistic)", "apparent_value"),
+        ("Gain over always 1", "gain[always 1]"),
+        ("Best a", "a"),
+    ]:
+        assert_allclose(numbers(*page.row(heading)[:2]), table.loc[name], atol=0.006)
+    for said in (*result.rules, *result.notices, "No unmeasured confounding", "Positivity"):
+        assert said in page.text
+    assert page.row("Followers") == [str(examples.study().followers(result.regime).sum())]
+    assert page.row("Random seed") == ["1"]
+    assert page.row("numpy") == [np.__version__]
+    assert {"Gains", "Value surface", "Overlap", "Weights", "Progress of the search"} < set(
+        page.pictures
+    )
+
+
+def test_a_report_holds_no_patient_and_needs_nothing_else():
+    page = report(examples.emulated, examples.study)
+    everything = page.source + "".join(page.pictures.values())
+    assert "patient-" not in everything
+    assert not any(f"{y:.6f}"[:-1] in page.text for y in examples.study().data["y"])
+    assert all(
+        link.startswith(("#", "data:")) for link in re.findall(r'(?:src|href)="(.*?)"', everything)
+    )
+    assert "script" not in page.tags
+
+
+def test_minimizing_reads_a_negative_gain_as_better():
+    page = report(examples.odd_gridded, examples.odd_study)
+    difference, _, probability, reading = page.row("always _usual")
+    assert numbers(difference)[0] < 0
+    assert (probability, reading) == (">99%", "better")
+    assert "lower is better" in page.text
+    assert "higher is better" not in page.text
+    assert "beats each of these ways" in page.text
+
+
+def test_labels_stay_text():
+    page = report(examples.odd_gridded, examples.odd_study)
+    assert not page.tags & {"script", "b"}
+    assert examples.COST in page.text
+    assert "&lt;script&gt;" in page.pictures["Gains"]
+    assert "費" in page.pictures["Gains"]
+
+
+@pytest.mark.parametrize(
+    ("draws", "direction", "expected"),
+    [
+        ([1, 2, 3], "maximize", [">99%", "better"]),
+        ([1, 2, 3], "minimize", ["<1%", "worse"]),
+        ([-1, 2, 3, 4], "maximize", ["75%", "no clear difference"]),
+        ([0, 0, 0], "minimize", ["50%", "no clear difference"]),
+        ([1, np.nan], "maximize", ["–", "–"]),
+    ],
+)
+def test_readings(draws, direction, expected):
+    [row] = comparison_table({"other": np.array(draws, float)}, direction, "", "").rows
+    assert row[3:] == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ((405.508, 393.777, 419.53), ("405.5", "393.8 to 419.5")),
+        ((-0.00001, -0.0123, 0.0456), ("0.0000", "−0.0123 to 0.0456")),
+        ((1e6 + 0.5, 1e6, 1e6 + 1), ("1,000,000.50", "1,000,000.00 to 1,000,001.00")),
+        ((2, 2, 2), ("2", "2 to 2")),
+    ],
+)
+def test_digits_follow_the_intervals_width(given, shown):
+    assert estimate_and_interval(*given) == shown
+
+
+def test_without_replicates_no_value_is_claimed():
+    page = report(examples.without_intervals)
+    assert "under this regime" not in page.text
+    [apparent] = numbers(*page.row("This regime (apparent)"))
+    assert apparent == pytest.approx(examples.without_intervals().about("estimate"), abs=0.006)
+
+
+def test_a_loaded_result_gives_the_same_page_in_any_style(tmp_path):
+    examples.without_intervals().save(tmp_path / "result.nc")
+    with style.context("dark_background"):
+        bd.write_report(bd.load(tmp_path / "result.nc"), tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text("utf-8") == report(
+        examples.without_intervals
+    ).source
+
+
+def test_an_evaluation_reports_values_and_contrasts():
+    evaluation, page = examples.evaluated(), report(examples.evaluated, examples.study)
+    values, contrasts, support = (row[1:] for row in page.rows if row[0] == "good")
+    assert_allclose(numbers(*values), evaluation.summary().loc["value[good]"][:3], atol=0.001)
+    expected = evaluation.contrasts("observed care").iloc[0, :3]
+    assert_allclose(numbers(*contrasts[:2]), expected, atol=0.001)
+    assert int(support[0]) == evaluation.diagnostics["followers"][0]
+
+
+def test_a_calibration_states_its_search_and_fit():
+    result, page = examples.calibrated(), report(examples.calibrated)
+    assert page.row("Budget") == ["12 runs"]
+    assert page.row("Kernel") == ["Matérn 5/2"]
+    assert page.row("Acquisition") == [result.settings["acquisition"]]
+    assert page.row("Initial design") == [
+        f"Sobol sequence, {result.settings['design']['points']} points"
+    ]
+    assert ["rate", "0.1 to 2, log scale"] in page.rows
+    columns = ["observed", "se", "best", "lower", "upper", "loss"]
+    assert_allclose(
+        numbers(*page.row("curve[1]")), result.fit().loc[("curve", 1), columns], atol=0.006
+    )
+    expected = result.summary().loc["half_life", ["best", "mean", "sd", "lower", "upper"]]
+    assert_allclose(numbers(*page.row("half_life")), expected, atol=0.006)
+    assert "<i>too high</i>" in page.text
+
+
+def test_distances_give_no_posterior():
+    page = report(examples.calibrated_by_distance)
+    assert "Near-optimal sets" in page.text
+    assert "Posterior" not in page.text + "".join(page.pictures.values())
+    assert "95% interval" not in page.text
+
+
+def test_a_file_is_replaced_only_on_request_and_only_by_a_whole_page(tmp_path):
+    path, result = tmp_path / "report.html", examples.without_intervals()
+    path.write_text("old")
+    with pytest.raises(bd.InputError, match="overwrite=True"):
+        bd.write_report(result, path)
+    with pytest.raises(bd.InputError, match="not the study of this result"):
+        bd.write_report(result, path, study=examples.odd_study(), overwrite=True)
+    with pytest.raises(bd.InputError, match="got DataTree"):
+        bd.write_report(result.idata, path, overwrite=True)
+    assert path.read_text() == "old"
+    bd.write_report(result, path, overwrite=True)
+    assert path.read_text("utf-8").startswith("<!DOCTYPE html>")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_results_display_opens_with_the_rule_then_value_gains_and_notices():
+    result = examples.odd_emulated()
+    text = Page(result._repr_html_()).text
+    assert text.startswith(f"Recommended regime {result.rules[0]} Mean {examples.COST} under")
+    assert text.index("95% interval") < text.index("observed care") < text.index(result.notices[0])
+
+
+def test_a_studys_display_counts_each_arm():
+    study = examples.odd_study()
+    rows = Page(study._repr_html_()).rows
+    for arm, count in study.data["arm"].value_counts().items():
+        assert ["Stage 1 (arm)", arm, str(count)] in rows
+
+
+def test_an_emulators_displays_give_settings_and_fit():
+    page = Page(bd.Emulator(kernel="matern32", priors={"mean": 2})._repr_html_())
+    assert page.row("Kernel") == ["Matérn 3/2"]
+    assert page.row("Priors") == ["mean: fixed at 2; otherwise the defaults"]
+    fit = examples.emulated().emulator
+    median, *_ = numbers(*Page(fit._repr_html_()).row("lengthscale[b]"))
+    assert median == pytest.approx(
+        fit.idata["posterior"]["lengthscale"][..., 1].median().item(), rel=0.03
+    )
+
+
+def test_the_other_results_have_displays():
+    assert Page(examples.evaluated()._repr_html_()).row("nobody")
+    assert Page(examples.calibrated()._repr_html_()).text.startswith("Best-fitting parameters rate")
+    estimate, *_ = numbers(*Page(examples.simulated()._repr_html_()).row("regret"))
+    assert estimate == pytest.approx(
+        examples.simulated().dataset["regret"].mean().item(), abs=0.001
+    )
+
+
+def test_a_studys_display_does_not_wait_for_pymc_or_matplotlib():
+    code = "import sys, bayesdtr.report.studies; print({'pymc', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
