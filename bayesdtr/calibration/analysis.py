@@ -19,6 +19,7 @@ from bayesdtr.runtime.seeds import stream
 
 _DRAWS = ("chain", "draw")
 _CHECKED_DRAWS = 500
+_RESOLUTION = 2e-3  # of an output's SD: an emulator cannot tell less noise from none
 
 
 class Analysis:
@@ -29,11 +30,10 @@ class Analysis:
         loop: OutputLoop,
         runs: list[Run],
         best: Floats,
-        stochastic: bool,
         sampling: Sampling,
         advance: Callable[[int], None],
     ) -> None:
-        self.loop, self.runs, self.best, self.stochastic = loop, runs, best, stochastic
+        self.loop, self.runs, self.best, self.stochastic = loop, runs, best, loop.noisy
         self.space, self.targets, self.loss = loop.region.space, loop.targets, loop.emulated_loss()
         self.run_losses = self.targets.loss(loop.values)
         self.predictor = Predictor(loop, self.loss, runs)
@@ -41,8 +41,8 @@ class Analysis:
         self.best_loss = float(self.targets.loss(self.best_scores))
         self.plausible = Plausible(loop, self.loss, self._lowest(), self._tolerance(sampling))
         self.chains = sample_cube(
-            self.plausible.log_density, len(self.space), sampling.draws, sampling.chains,
-            loop.seed, advance,
+            self.plausible.log_density, self.space.to_unit(loop.points), sampling.draws,
+            sampling.chains, loop.seed, advance,
         )  # fmt: skip
         self.unit = self.chains.reshape(-1, len(self.space))
         self.modes = find_modes(self.plausible.height, self.unit)
@@ -111,7 +111,9 @@ class Analysis:
             part.weights @ part.problem.noise_variance(part.thetas, at_best)[:, 0]
             for part in scores.parts
         ]
-        steps = 1e-3 * np.sqrt(variances)[:, None] * scores.reduction.basis
+        resolved = [_RESOLUTION * part.problem.scale for part in scores.parts]
+        sds = np.where(np.sqrt(variances) > resolved, np.sqrt(variances), 0)
+        steps = 1e-3 * sds[:, None] * scores.reduction.basis
         changes = [self.targets.outputs(self.best_scores + sign * steps) for sign in (1, -1)]
         return np.linalg.norm(np.subtract(*changes) / 2e-3, axis=0)
 

@@ -35,7 +35,6 @@ from bayesdtr.search.space import Space
 _RESERVED = (
     "chain", "draw", "run", "mode", "mass", "loss", "purpose", "error", "seconds", "random_seed",
 )  # fmt: skip
-# What a checkpoint's runs depend on. The budget is not among them, so that it can be raised.
 _IDENTITY = ("model", "stochastic", "parameters", "targets", "emulator", "plan", "random_seed")
 
 
@@ -91,24 +90,23 @@ def calibrate(
     stages = lay_out(space, wanted, plan, design, budget, seed)
     settings = _describe(simulator, stages, emulator, design, plan, sampling, seed)
     _try_emulator(emulator, stages, simulator.stochastic)
-    checkpoint = compute.open_checkpoint(lambda: {key: settings[key] for key in _IDENTITY})
+    checkpoint = compute.open_checkpoint(lambda: _identity(settings, stages))
 
     with one_blas_thread():
         with phase(f"Running {simulator.name}", budget, shown=progressbar) as advance:
             ledger = Ledger(simulator, seed, compute, checkpoint, advance)
             driver = spend(stages, ledger, plan, emulator)
         with phase("Drawing parameter sets", sampling.chains, shown=progressbar) as advance:
-            analysis = Analysis(
-                driver.outputs, ledger.runs, driver.best(), simulator.stochastic, sampling, advance
-            )
+            analysis = Analysis(driver.outputs, ledger.runs, driver.best(), sampling, advance)
             tree, findings = xr.DataTree.from_dict(analysis.groups()), analysis.findings()
+    settings["design"]["points"] = sum(run.purpose.endswith("design") for run in ledger.runs)
     findings["remarks"] = _remarks(driver, compute)
     tree.attrs = {"settings": json.dumps(settings), "findings": json.dumps(findings)}
     return Calibration(tree)
 
 
 def spend(stages: list[Stage], ledger: Ledger, plan: RunPlan, emulator: Emulator) -> Driver:
-    """Run the stages, each from the best point of the one before, and give the last one's driver."""
+    """Run each stage from the best point of the one before, and give the last one's driver."""
     space = ledger.simulator.space
     driver = Driver(stages[0], ledger, plan, emulator, space.from_unit(Prior(space).quantile(0.5)))
     try:
@@ -173,10 +171,7 @@ def _describe(
         "targets": simulator.targets.describe(),
         "emulator": emulator.describe(),
         "acquisition": _acquisition(plan),
-        "design": {
-            "kind": design.kind if isinstance(design, Design) else "given",
-            "points": sum(len(stage.design) for stage in stages),
-        },
+        "design": {"kind": design.kind if isinstance(design, Design) else "given"},
         "plan": asdict(plan) | {"trust_region": stages[-1].is_confined(plan)},
         "sampling": asdict(sampling),
         "timeout": simulator.timeout,
@@ -184,6 +179,15 @@ def _describe(
         "versions": library_versions(),
     }
     return json.loads(json.dumps(settings, default=lambda number: number.item()))
+
+
+def _identity(settings: dict[str, Any], stages: list[Stage]) -> dict[str, Any]:
+    """What a checkpoint's runs depend on. The budget is not among them, so it can be raised."""
+    given = settings["design"]["kind"] == "given"
+    return {key: settings[key] for key in _IDENTITY} | {
+        "design": stages[0].design.tolist() if given else settings["design"]["kind"],
+        "runs for each block": [stage.runs for stage in stages[:-1]],
+    }
 
 
 def _acquisition(plan: RunPlan) -> str:

@@ -2,8 +2,8 @@
 
 At a point, the components of the scores are independent normals with means m and variances v. Near
 a good fit the loss is the sum of their squares, for which expectations have closed forms. What the
-exact loss adds to that sum is taken where the scores probably lie given the targets, at m / (1 + v),
-so everything is exact for normal targets, and for any target once v is small.
+exact loss adds to that sum is taken where the scores probably lie given the targets, at
+m / (1 + v). So the forms are exact for normal targets, and for any target once v is small.
 """
 
 from dataclasses import dataclass

@@ -3,16 +3,15 @@
 Everything here is in the unit cube, so that no finding depends on the parameters' units.
 """
 
-from collections.abc import Callable
+import statistics
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from bayesdtr.calibration.plausible import Plausible
+from bayesdtr.calibration.summits import LogDensity, climb_box
 from bayesdtr.runtime.arrays import Floats, Integers
-from bayesdtr.search.encoding import Encoding
-from bayesdtr.search.maximize import climb
 from bayesdtr.search.parameters import Real
 from bayesdtr.search.space import Space
 
@@ -20,6 +19,7 @@ _NEIGHBOURS = 15
 _VALLEY = 0.5  # the least fall in log density that separates two modes
 _LEAST_MASS = 0.02
 _MOST_DRAWS = 4000
+_STEP = 0.01
 _UNIFORM_SD = 12**-0.5
 # Within a quarter of an SD of a bound, a uniform has 7% of its mass and a half-normal 12%.
 _PRESSED = 0.11
@@ -30,7 +30,7 @@ class Mode(NamedTuple):
     mass: float
 
 
-def find_modes(height: Callable[[Floats], Floats], unit: Floats) -> list[Mode]:
+def find_modes(height: LogDensity, unit: Floats) -> list[Mode]:
     """Groups of draws round peaks that a valley separates, the largest first."""
     unit = unit[:: -(-len(unit) // _MOST_DRAWS)]
     tops, counts = np.unique(
@@ -38,8 +38,7 @@ def find_modes(height: Callable[[Floats], Floats], unit: Floats) -> list[Mode]:
     )
     order = (-counts).argsort()
     # In many dimensions the draws are too sparse to trust: climb, then look for the valley.
-    cube = Encoding(Space({f"x{column}": (0, 1) for column in range(unit.shape[1])}))
-    peaks = climb(lambda x: height(x.clip(0, 1)), cube, unit[tops[order]], 1e-4)
+    peaks = climb_box(height, unit[tops[order]], 0, 1, 1e-4)
     modes: list[Mode] = []
     for peak, mass in zip(peaks, counts[order] / len(unit), strict=True):
         for index, mode in enumerate(modes):
@@ -55,7 +54,7 @@ def find_modes(height: Callable[[Floats], Floats], unit: Floats) -> list[Mode]:
 def _without_specks(unit: Floats, hills: Integers) -> Integers:
     """Draws on hills of negligible mass join the hill of the nearest other draw."""
     counts = np.bincount(hills)[hills]
-    kept = counts >= min(_LEAST_MASS * len(unit), counts.max())
+    kept = counts >= min(_LEAST_MASS * len(unit), float(counts.max()))
     return hills[kept][KDTree(unit[kept]).query(unit)[1]]
 
 
@@ -85,23 +84,24 @@ def _hilltops(unit: Floats, heights: Floats) -> Integers:
 
 
 def find_ridges(plausible: Plausible, unit: Floats, peak: Floats) -> Floats:
-    """Orthonormal directions at `peak` that the targets constrain less than the bounds do.
+    """Orthonormal directions that the targets constrain less than the bounds do.
 
     Along one, a step of a uniform prior's SD changes the scores by less than one standard error
-    (or the tolerance). They are counted at typical draws, since a fold can flatten a single point.
+    (or the tolerance). They are those at `peak`, unless a fold flattens it more than most draws.
     """
     space, loss = plausible.loop.region.space, plausible.loss
     real = np.array([isinstance(item, Real) for item in space.parameters.values()])
     if not real.any():
         return np.empty((0, len(space)))
     unit_score = loss.targets.score_for(plausible.tolerance or 1.0)
-    steps, counts = 0.01 * np.eye(len(space))[real], []
-    for point in [*unit[:: -(-len(unit) // 25)], peak]:
-        above, below = (point + steps).clip(0, 1), (point - steps).clip(0, 1)
+    axes, found = np.eye(len(space))[real], []
+    for point in [peak, *unit[:: -(-len(unit) // 24)]]:
+        above, below = ((point + sign * _STEP * axes).clip(0, 1) for sign in (1, -1))
         rise = np.subtract(*(loss.scores.moments(plausible.inputs(x))[0] for x in (above, below)))
         directions, slopes, _ = np.linalg.svd(rise / (above - below).sum(axis=1)[:, None])
-        counts.append((slopes * _UNIFORM_SD > unit_score).sum())
-    return directions.T[int(np.median(counts)) :] @ np.eye(len(space))[real]
+        found.append(directions.T[(slopes * _UNIFORM_SD > unit_score).sum() :] @ axes)
+    usual = statistics.median_low(map(len, found))
+    return next(ridges for ridges in found if len(ridges) == usual)
 
 
 def pressed_bounds(space: Space, unit: Floats) -> dict[str, str]:

@@ -18,7 +18,7 @@ _REFINEMENTS = 5
 class Mixture:
     weights: Floats
     means: Floats
-    factors: Floats  # Cholesky factors of the covariances
+    factors: Floats  # triangular factors of the covariances
     whiteners: Floats
 
     @classmethod
@@ -44,6 +44,12 @@ class Mixture:
         pooled += np.diag(1e-9 * pooled.diagonal() + 1e-18)
         factors = np.linalg.cholesky((scatters + size * pooled) / totals.clip(1)[:, None, None])
         return cls(totals / totals.sum(), means, factors, np.linalg.inv(factors))
+
+    def joined(self, other: "Mixture", share: float) -> "Mixture":
+        """With `other` taking `share` of the weight."""
+        weights = np.concatenate([(1 - share) * self.weights, share * other.weights])
+        fields = ("means", "factors", "whiteners")
+        return Mixture(weights, *(np.vstack([vars(self)[f], vars(other)[f]]) for f in fields))
 
     def _log_parts(self, points: Floats) -> Floats:
         whitened = (points - self.means[:, None]) @ self.whiteners.transpose(0, 2, 1)

@@ -82,8 +82,8 @@ def _failures(result: "Calibration") -> Iterator[str]:
     if len(failed := errors[errors != ""]):
         yield (
             f"{len(failed)} of {len(errors)} runs failed; the first, run {failed.index[0]}, gave: "
-            f"{failed.iloc[0][:300].rstrip('.')}. No set is drawn from between failed runs, and "
-            f"{result.findings['share_near_failures']:.0%} lie nearer to a failure than to a success."
+            f"{failed.iloc[0][:300].rstrip('.')}. No set is drawn from among failures, and "
+            f"{result.findings['share_near_failures']:.0%} have a failure as their nearest run."
         )
     if left_out := result.findings["outputs_left_out"]:
         yield (

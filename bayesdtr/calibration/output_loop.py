@@ -23,7 +23,7 @@ _STARTS = 2
 
 
 class OutputLoop(BaseLoop):
-    """Its values are the targets' scores. `goal` and `confined` are as in `RunPlan`."""
+    """Its values are the targets' scores. `confined` asks for a trust region."""
 
     def __init__(
         self,
@@ -33,13 +33,18 @@ class OutputLoop(BaseLoop):
         seed: int,
         *,
         goal: str = "best",
+        noisy: bool = False,
         confined: bool = False,
     ) -> None:
         super().__init__(region, seed, (targets.size,))
         self.targets, self.emulator, self.goal, self.confined = targets, emulator, goal, confined
-        self.prior = Prior(region.space)
+        self.prior, self.noisy = Prior(region.space), noisy
         self.purpose = "best fit"  # of the latest proposal
         self._last_used: VectorFit | None = None
+
+    @property
+    def _repeats_points(self) -> bool:
+        return self.noisy and self.region.enumerated
 
     def _fit(self, previous: VectorFit | None) -> VectorFit:
         inputs, scores, box = self._data()

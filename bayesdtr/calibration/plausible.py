@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdtr.calibration.emulated_loss import EmulatedLoss
 from bayesdtr.calibration.output_loop import OutputLoop
-from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.arrays import Booleans, Floats
 
 _WALL = 300.0  # how steeply the density falls beyond the tolerance
 _DEPTH = 1000.0
@@ -49,10 +49,10 @@ class Plausible:
         evaluated = self.loop.region.space.to_unit(self.loop.points[self.loop.succeeded])
         return 0.0 if self.tolerance else float(self.height(evaluated).max())
 
-    def _among_failures(self, unit: Floats) -> Floats:
+    def _among_failures(self, unit: Floats) -> Booleans:
         """One failure may be an accident; where the two nearest runs failed, the model does."""
         loop = self.loop
         if (~loop.succeeded).sum() < 2:
-            return np.zeros(len(unit))
+            return np.zeros(len(unit), dtype=bool)
         distances = loop.distances(loop.region.space.from_unit(unit), loop.points)
-        return 1.0 * ~loop.succeeded[distances.argpartition(1, axis=1)[:, :2]].any(axis=1)
+        return ~loop.succeeded[distances.argpartition(1, axis=1)[:, :2]].any(axis=1)

@@ -118,7 +118,7 @@ class Calibration:
         return [*notices_for(self), *self.findings["remarks"]]
 
     def draws(self) -> pd.DataFrame:
-        """One row for each of `sets`, with its scalar decision outputs: for sensitivity analysis."""
+        """A row for each of `sets`, with its scalar decision outputs, for sensitivity analysis."""
         outputs = self.decision_outputs
         scalars = [name for name in outputs if outputs[name].ndim == 2 and name not in self.sets]
         return self._table(self.sets.assign(outputs[scalars])).reset_index(drop=True)
@@ -150,11 +150,11 @@ class Calibration:
 
     def fit(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """Each target value: `observed` and its `se`; the `best` set's output and share of the
-        `loss`; one run's estimated `noise_sd`; and the output's `median` and interval over `sets`."""
+        `loss`; one run's `noise_sd`; and the output's `median` and interval over `sets`."""
         table, levels = self.idata["fit"].to_dataset().to_dataframe(), interval_levels(ci_prob)
         quantiles, predictions = np.full((len(table), 3), np.nan), self.idata["predictions"]
         for name in set(table["target"]) & set(predictions.data_vars):
-            found = np.quantile(predictions[name].values, levels, axis=(0, 1))
+            found = np.quantile(np.asarray(predictions[name]), levels, axis=(0, 1))
             quantiles[table["target"] == name] = found.reshape(3, -1).T
         table[["median", "lower", "upper"]] = quantiles
         return table.set_index(["target", "position"])

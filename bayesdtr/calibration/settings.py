@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bayesdtr.emulators.inputs import MAX_POINTS
 from bayesdtr.runtime.errors import InputError, is_number, require_count, require_option
 
 
@@ -17,14 +18,21 @@ def _names(setting: str, given: Any) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Block:
-    """Parameters to fit to some of the targets, while the other parameters stay fixed."""
+    """Parameters to fit to some of the targets, while the other parameters stay fixed.
+
+    By default, blocks share three quarters of the budget by their numbers of parameters. Give
+    `runs` to fix a block's share, which also lets a checkpoint go on to a larger budget.
+    """
 
     parameters: Sequence[str]
     targets: Sequence[str]
+    runs: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parameters", _names("parameters", self.parameters))
         object.__setattr__(self, "targets", _names("targets", self.targets))
+        if self.runs is not None:
+            require_count("A block's runs", self.runs, len(self.parameters) + 2, MAX_POINTS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +52,7 @@ class RunPlan:
         Whether runs for the best fit stay in a box round the best so far, which shrinks while they
         bring no gain. By default, with more than 10 parameters.
     blocks
-        `bd.Block`s to fit in order, sharing three quarters of the budget, before all parameters
-        move together.
+        `bd.Block`s to fit in order. What is left of the budget then moves all parameters together.
     """
 
     emulate: str = "outputs"

@@ -5,7 +5,7 @@ PyMC's own kernels evaluate one particle at a time; this one moves the populatio
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -15,19 +15,28 @@ from pymc.smc.kernels import SMC_KERNEL
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node, vectorize_graph
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from bayesdtr.calibration.mixture import Mixture
+from bayesdtr.calibration.summits import LogDensity, Summits
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.seeds import stream
 
-type LogDensity = Callable[[Floats], Floats]
-
 _INTERPRETED = "FAST_COMPILE"  # the time goes in the emulator, which is compiled already
-# A stage ends once particles keep this little memory of where they began it.
-_MEMORY, _FINAL_MEMORY = 0.35, 0.05
-_MOST_SWEEPS, _MOST_FINAL_SWEEPS = 20, 80
 _ACCEPTANCE = 0.3
+_SHARE_FOR_SUMMITS = 0.25
+_SCOUTS = 2000
+
+
+class _Effort(NamedTuple):
+    """Sweeps go on until particles keep less than `memory` of where they began the stage."""
+
+    memory: float
+    fewest: int
+    most: int
+
+
+_EARLIER_STAGES, _LAST_STAGE = _Effort(0.35, 2, 20), _Effort(0.05, 10, 80)
 
 
 class _Density(Op):
@@ -55,9 +64,9 @@ class _PopulationKernel(SMC_KERNEL):
     prior_logp: Floats
     likelihood_logp: Floats
 
-    def __init__(self, draws: int, model: pm.Model) -> None:
+    def __init__(self, draws: int, model: pm.Model, summits: Summits) -> None:
         super().__init__(draws, model=model, random_seed=0, compile_kwargs={"mode": _INTERPRETED})
-        positions = pt.dmatrix()
+        self._summits, positions = summits, pt.dmatrix()
         terms = vectorize_graph([model.varlogp, model.datalogp], {self.variables[0]: positions})
         self._log_terms = pytensor.function([positions], terms, mode=_INTERPRETED)
 
@@ -69,12 +78,13 @@ class _PopulationKernel(SMC_KERNEL):
         self._stride = 0.5
 
     def mutate(self) -> None:
-        final = self.beta == 1
+        effort = _LAST_STAGE if self.beta == 1 else _EARLIER_STAGES
         start = self.tempered_posterior.copy()
         mixture = Mixture.fitted(start, self.rng)
-        for _ in range(_MOST_FINAL_SWEEPS if final else _MOST_SWEEPS):
+        mixture = mixture.joined(self._summits.mixture(self.beta), _SHARE_FOR_SUMMITS)
+        for sweep in range(1, effort.most + 1):
             self._sweep(mixture)
-            if _memory(start, self.tempered_posterior) < (_FINAL_MEMORY if final else _MEMORY):
+            if sweep >= effort.fewest and _memory(start, self.tempered_posterior) < effort.memory:
                 break
 
     def _sweep(self, mixture: Mixture) -> None:
@@ -107,17 +117,22 @@ def _memory(before: Floats, after: Floats) -> float:
 
 def sample_cube(
     log_density: LogDensity,
-    size: int,
+    hints: Floats,
     draws: int,
     chains: int,
     seed: int,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Floats:
-    """Points shaped (chain, draw, `size`)."""
+    """Points shaped (chain, draw, dimension). `hints` may lie near modes."""
+    size = hints.shape[1]
+    scouts = stream(seed, "scouts").standard_normal((_SCOUTS, size))
+    summits = Summits.find(
+        lambda x: log_density(ndtr(x)), scouts, ndtri(hints.clip(1e-3, 1 - 1e-3))
+    )
     with pm.Model(model=None) as model:
         position = pm.Normal("position", shape=size)  # uniform on the cube, without its edges
         pm.Potential("density", _Density(log_density)(position))
-    kernel, units = _PopulationKernel(draws, model), []
+    kernel, units = _PopulationKernel(draws, model, summits), []
     for chain in range(chains):
         kernel.initialize(None, stream(seed, "posterior", chain))
         while kernel.beta < 1:

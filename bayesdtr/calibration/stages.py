@@ -45,10 +45,12 @@ def lay_out(
     stages, total = [], sum(len(block.parameters) for block in plan.blocks)
     for number, block in enumerate(plan.blocks, start=1):
         part = Space({name: space.parameters[name] for name in block.parameters})
-        runs = int(_SHARE_FOR_BLOCKS * budget * len(part) / total)
+        runs = block.runs or int(_SHARE_FOR_BLOCKS * budget * len(part) / total)
         points = _design(part, design, runs, seed + number)
         stages.append(Stage(part, targets.subset(block.targets), points, runs, f"block {number}: "))
     rest = budget - sum(stage.runs for stage in stages)
+    if rest < 0:
+        raise InputError(f"The blocks take {budget - rest} runs, more than the budget of {budget}.")
     return [*stages, Stage(space, targets, np.empty((0, len(space))), rest)]
 
 
@@ -99,6 +101,7 @@ class Driver:
             DEFAULT_EMULATOR if on_loss else emulator,
             ledger.seed,
             goal="best" if stage.label else plan.goal,
+            noisy=ledger.simulator.stochastic,
             confined=stage.is_confined(plan),
         )
         acquisition = "noisy_" * ledger.simulator.stochastic + "expected_improvement"

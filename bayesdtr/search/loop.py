@@ -16,6 +16,7 @@ from scipy.spatial.distance import cdist
 from bayesdtr.emulators.emulator import Emulator
 from bayesdtr.emulators.fit import EmulatorFit
 from bayesdtr.emulators.inputs import check_size
+from bayesdtr.emulators.problem import Box
 from bayesdtr.emulators.updating import RunningFit, refit
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.errors import require_option
@@ -75,7 +76,7 @@ class BaseLoop(ABC):
             if distances.min() < 1e-3:  # callers often round what they were given
                 self.pending = np.delete(self.pending, distances.argmin(), axis=0)
 
-    def _data(self) -> tuple:
+    def _data(self) -> tuple[Floats, Floats, Box]:
         kept = self.succeeded
         return self.encoding.inputs(self.points[kept]), self.values[kept], self.encoding.box
 

@@ -9,8 +9,9 @@ from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError, is_number, require_option
 
 NAMED = (
-    "Beta", "Cauchy", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "InverseGamma", "Laplace",
-    "Logistic", "LogitNormal", "LogNormal", "Normal", "StudentT", "Triangular", "Uniform", "Weibull",
+    "Beta", "Cauchy", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "InverseGamma",
+    "Laplace", "Logistic", "LogitNormal", "LogNormal", "Normal", "StudentT", "Triangular",
+    "Uniform", "Weibull",
 )  # fmt: skip
 _HOW = "pm.Beta.dist(2, 8) or {'distribution': 'Beta', 'alpha': 2, 'beta': 8}"
 

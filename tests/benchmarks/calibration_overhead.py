@@ -81,7 +81,7 @@ def optuna_step(case, seed: int, budget: int) -> float:
 
 
 def simplex_runs(case, loss: float, budget: int) -> float:
-    """The median runs until Nelder-Mead's best is within 0.05 of `loss`; infinite if it never is."""
+    """The median runs until Nelder-Mead is within 0.05 of `loss`; infinite if it never is."""
     needed, most = [], MOST_SIMPLEX_RUNS * budget
     for seed in range(SEEDS):
         found = search("nelder_mead", case, seed, most)

@@ -121,7 +121,7 @@ def grid_search(objective: Objective, seed: int) -> None:
 
 
 def nelder_mead(objective: Objective, seed: int) -> None:
-    """From a random start with a simplex a quarter of the region wide, restarting on convergence."""
+    """From random starts, one after another, with a simplex a quarter of the region wide."""
     rng, size = np.random.default_rng(seed), objective.size
     while True:
         start = rng.random(size)

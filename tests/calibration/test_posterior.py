@@ -42,10 +42,10 @@ def test_smc_weighs_unequal_modes():
     def density(x):
         return np.logaddexp(np.log(0.25) + parts[0].logpdf(x), np.log(0.75) + parts[1].logpdf(x))
 
-    unit = sample_cube(density, 3, 1000, 4, seed=1).reshape(-1, 3)
+    unit = sample_cube(density, np.empty((0, 3)), 1000, 4, seed=1).reshape(-1, 3)
     assert_moments(unit[unit[:, 0] > 0.4, 1], 0.7, 2e-3**0.5, within=0.08)
     wide, narrow = find_modes(density, unit)
-    assert narrow.mass == pytest.approx(0.25, abs=0.07)
+    assert narrow.mass == pytest.approx(0.25, abs=0.03)
     assert [*wide.peak, *narrow.peak] == pytest.approx([0.7] * 3 + [0.2] * 3, abs=0.01)
 
 
@@ -159,10 +159,22 @@ def test_noise_without_a_seed_is_noticed():
     assert any("look noisy" in notice for notice in result.notices)
 
 
-def test_few_runs_widen_the_posterior_and_are_noticed():
-    few, many = solve("cancer_with_ratio", 5), solve("cancer_with_ratio", 25)
-    assert few.sets["p_death"].std() > 2 * many.sets["p_death"].std()
-    assert any("still uncertain" in notice for notice in few.notices)
+def test_emulator_uncertainty_widens_the_posterior_and_is_noticed():
+    fixed = {"mean": 0, "variance": 100, "lengthscale": 0.3}
+    emulator = bd.Emulator(kernel="squared_exponential", noise="none", priors=fixed)
+    design = np.array([0, 0.1, 1])
+    result = calibrate(
+        lambda x: x, {"x": (0, 1)}, {"y": T.Normal(0.5, 0.05)}, 3,
+        emulator=emulator, design={"x": design},
+    )  # fmt: skip
+    grid = np.linspace(0, 1, 1001)
+    cross, gram = (100 * np.exp(-((x[:, None] - design) ** 2) / 0.18) for x in (grid, design))
+    mean = cross @ np.linalg.solve(gram, (design - 0.5) / 0.05)
+    variance = 100 - (cross * np.linalg.solve(gram, cross.T).T).sum(axis=1)
+    density = stats.norm.pdf(0, mean, np.sqrt(1 + variance))
+    assert_moments(result.sets["x"], *moments(grid, density / density.sum()))
+    assert result.sets["x"].std() > 3 * 0.05
+    assert any("still uncertain" in notice for notice in result.notices)
 
 
 def test_a_bound_in_the_way_and_a_poor_fit_are_noticed():

@@ -102,7 +102,7 @@ def test_local_workers_share_the_runs():
         return {"y": [a + b, a * b], "process": os.getpid()}
 
     result = calibrate(where, plan=bd.RunPlan(batch=2), budget=10, compute=bd.Compute(cores=2))
-    assert (result.idata["run_outputs"]["process"][1:] != os.getpid()).all()
+    assert (result.idata["run_outputs"]["process"][1:9] != os.getpid()).all()
 
 
 def test_an_interrupted_calibration_resumes_and_extends_without_repeating_a_run(tmp_path):

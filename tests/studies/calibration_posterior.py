@@ -57,9 +57,7 @@ def study(name: str) -> None:
         )  # fmt: skip
         found.append(errors(quantities(name, result.sets), exact))
         results.append(result)
-    print(
-        f"{name}: {budget} runs; the exact posterior has {1 / (weights @ weights):,.0f} effective draws"
-    )
+    print(f"{name}: {budget} runs; exact: {1 / (weights @ weights):,.0f} effective draws")
     print(
         "  bayesdtr: median",
         np.median(found, axis=0).round(3),
