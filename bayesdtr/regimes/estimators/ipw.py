@@ -86,4 +86,5 @@ class IPWSurface(AssignmentSurface):
     def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
         follows = following(self.study, assigned)[-1]
         total, outcome = follower_sums(self._combined, self.study.outcome, follows)
-        return ratio(outcome, total if self._normalized else (total > 0) * self.study.n_patients)
+        divisor = total if self._normalized else np.sign(total) * self.study.n_patients
+        return ratio(outcome, divisor)
