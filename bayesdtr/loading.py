@@ -18,7 +18,7 @@ def load(path: PathLike, *, rules: Any = None, emulator: "Emulator | None" = Non
         Rules that were functions, which `recommend` needs again: one for all stages, a list with an
         entry for each stage, or a dict by treatment column.
     emulator
-        An emulator that had priors or a kernel of your own, which `result.emulator.predict` needs again.
+        An emulator with priors or a kernel of your own, which its `predict` needs again.
     """
     tree = load_tree(path)
     kind = tree.attrs.get("kind")

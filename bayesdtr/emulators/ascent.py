@@ -1,8 +1,8 @@
 """Bounded quasi-Newton ascent from many starts at once.
 
 SciPy's optimizers spend more time on bookkeeping in one iteration than the emulator spends on a
-whole evaluation, take one start at a time, and forget their curvature between calls. Here all starts
-share each call of the objective, and a fit hands its curvature on to the next.
+whole evaluation, take one start at a time, and forget their curvature between calls. Here all
+starts share each call of the objective, and a fit hands its curvature on to the next.
 """
 
 from collections.abc import Callable
@@ -54,7 +54,7 @@ def ascend(
     return Summits(positions, heights, curvatures)
 
 
-# The compiled functions below use plain loops: array expressions take several times as long to compile.
+# The functions below use plain loops: array expressions take several times as long to compile.
 _jit = numba.njit(cache=True, error_model="numpy")
 
 

@@ -55,7 +55,7 @@ class CompiledProcess:
         self._values = [model.rvs_to_values[model[name]] for name in self.names]
 
     def _locate_custom(self, defaults: list[str], given: list[str]) -> dict[str, Any]:
-        """The center and spread, when unconstrained, of each variable with a prior of the user's."""
+        """The unconstrained center and spread of each variable with a prior of the user's."""
         model, located = self._model, {}
         for variable in model.free_RVs:
             if variable.name in defaults:
@@ -80,7 +80,7 @@ class CompiledProcess:
 
     @cached_property
     def has_own_amplitude(self) -> bool:
-        diagonal = self._process.kernel.unscaled(self._points, diag=True)  # type: ignore[attr-defined]
+        diagonal = self._process.kernel.unscaled(self._points, diag=True)
         return not np.allclose(pm.draw(pt.as_tensor(diagonal), random_seed=0, mode=_INTERPRETED), 1)
 
     def _in_theta(self, graphs: list[Any]) -> tuple[TensorVariable, list[Any]]:
@@ -142,7 +142,7 @@ class CompiledProcess:
         # Given the normal density's own derivatives, PyTensor need not differentiate the Cholesky
         # factor, which halves the time both to compile and to run.
         known = {residual: -alpha, covariance: (pt.outer(alpha, alpha) - whitener.T @ whitener) / 2}
-        slopes = pytensor.grad(prior, self._values, known_grads=known)
+        slopes: Any = pytensor.grad(prior, self._values, known_grads=known)
         gradient = pt.concatenate([slope.ravel() for slope in slopes])
         theta, outputs = self._in_theta([prior + likelihood, gradient])
         return self._function([theta, *self._data.values()], outputs)

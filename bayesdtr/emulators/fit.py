@@ -76,7 +76,7 @@ class EmulatorFit:
 
     @property
     def names(self) -> list[str]:
-        return self.idata["constant_data"]["parameter"].values.tolist()
+        return np.asarray(self.idata["constant_data/parameter"]).tolist()
 
     @property
     def notices(self) -> list[str]:
@@ -94,7 +94,7 @@ class EmulatorFit:
 
     @cached_property
     def _thetas(self) -> Floats:
-        draws = self.idata["unconstrained_posterior"]["theta"].values
+        draws = np.asarray(self.idata["unconstrained_posterior/theta"])
         return np.array(draws.reshape(-1, draws.shape[-1]), order="C")
 
     def posterior(self, most_draws: int = _DRAWS_FOR_SEARCH) -> Posterior:

@@ -21,8 +21,8 @@ def _numbers(given: Any, what: str) -> Floats:
         raise InputError(f"The {what} must be numbers, but {error}.") from None
     if (bad := np.argwhere(~(np.abs(np.atleast_1d(array)) <= LARGEST_NUMBER))).size:
         raise InputError(
-            f"The {what} must be finite and at most {LARGEST_NUMBER:g} in size, but row {bad[0][0]} "
-            f"(counting from 0) holds {np.atleast_1d(array)[tuple(bad[0])]}. Correct or remove it."
+            f"The {what} must be finite and at most {LARGEST_NUMBER:g} in size, but row "
+            f"{bad[0][0]} (from 0) holds {np.atleast_1d(array)[tuple(bad[0])]}. Correct it."
         )
     return array
 

@@ -81,7 +81,7 @@ def build_model(
                 hyperparameter("noise_amplitude") * pt.sqrt(power / (power.sum() + 1e-12))
             )
 
-        def noise(rows: Any) -> TensorVariable:
+        def noise(rows: Any) -> Any:
             return level * (pt.exp(2 * (rows * coefficients).sum(axis=1)) if latent else 1)
 
         known = setting("known_noise")

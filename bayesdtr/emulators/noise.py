@@ -30,7 +30,7 @@ def _frequencies(dimensions: int) -> Floats:
 
 
 def noise_basis(unit_points: Floats) -> tuple[Floats, Floats]:
-    """The functions at points of the unit cube, (point, function), and their squared frequencies."""
+    """The functions on the unit cube, (point, function), and their squared frequencies."""
     frequencies = _frequencies(unit_points.shape[1])
     cosines = np.cos((unit_points[:, None, :] + _MARGIN) * frequencies).prod(axis=2)
     return cosines * np.sqrt(2.0 ** (frequencies > 0).sum(axis=1)), (frequencies**2).sum(axis=1)

@@ -1,6 +1,6 @@
-"""NUTS by nutpie, on the density already compiled for MAP; nutpie's own compilation would repeat it."""
+"""NUTS by nutpie, on the density already compiled for MAP, which saves compiling it again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +29,8 @@ _STATISTICS = {
 class Nuts:
     """Settings for NUTS, named as in `pm.sample`.
 
-    With `reweight`, a search carries its draws from one step to the next by importance sampling, and
-    runs NUTS again only when their effective sample size cannot be kept at 100 or more.
+    With `reweight`, a search carries its draws from one step to the next by importance sampling,
+    and runs NUTS again only when their effective sample size cannot be kept at 100 or more.
     """
 
     draws: int = 500
@@ -58,7 +58,7 @@ class Chains(NamedTuple):
 
     @property
     def r_hat(self) -> float:
-        """The worst rank-normalized split R-hat; a single chain is compared with itself by halves."""
+        """The worst rank-normalized split R-hat; a single chain is compared by halves."""
         chains, draws, size = self.positions.shape
         split = (
             self.positions if chains > 1 else self.positions[0, draws % 2 :].reshape(2, -1, size)
@@ -128,8 +128,8 @@ def run_checked_nuts(
     for target_accept, thin in _RETRIES:
         if not chains.divergences and chains.r_hat <= max_r_hat:
             return chains, None
-        stricter = vars(settings) | {"target_accept": max(target_accept, settings.target_accept)}
-        chains = run_nuts(problem, Nuts(**stricter), start, rng, thin)
+        stricter = replace(settings, target_accept=max(target_accept, settings.target_accept))
+        chains = run_nuts(problem, stricter, start, rng, thin)
     if not chains.divergences and chains.r_hat <= max_r_hat:
         return chains, None
     return chains, (

@@ -119,7 +119,7 @@ class AnchoredPaths:
     def peaks(
         self, sign: float, movable: Booleans, settle: Callable[[Floats], tuple[Floats, Booleans]]
     ) -> tuple[Floats, Floats]:
-        """Climb each path from its best anchor. `settle` rounds points and says which are allowed."""
+        """Climb each path from its best anchor. `settle` rounds points and vets them."""
         problem, paths = self._one.problem, np.arange(len(self.at_anchors))
         (low, span), scale = problem.box, sign / problem.scale
         best = (sign * self.at_anchors).argmax(axis=1)

@@ -61,7 +61,8 @@ class Posterior:
         """The surface's mean and variance under each draw, (draw, point).
 
         Re-interpolation (Forrester et al., 2006) passes a noise-free process through the posterior
-        means at the evaluated points. Its mean is the same everywhere; its variance is zero at them.
+        means at the evaluated points. Its mean is the same everywhere; its variance is zero
+        at them.
         """
         problem = self.problem
         size = max(1, _MOST_CELLS // self.alphas.size)

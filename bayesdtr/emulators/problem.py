@@ -125,7 +125,7 @@ class Problem:
         return Problem(self.emulator, points, values, self.box, self.known_noise)
 
     def compile_for_search(self) -> None:
-        """Numba compiles at a function's first call; make those calls now, while progress is shown."""
+        """Numba compiles at a function's first call; make those calls while progress is shown."""
         compiled, theta = self.compiled, self._center
         compiled.density(theta, *self.arguments)
         _, alpha, whitener = compiled.condition(theta, *self.arguments)
@@ -139,8 +139,8 @@ class Problem:
 
     def log_density(self, position: Floats) -> tuple[float, Floats]:
         """The log posterior density and its gradient; -inf where it cannot be computed."""
-        height, gradient = self.compiled.density(self.theta(position), *self.arguments)
-        height, gradient = float(height), self._stretch @ gradient
+        density, by_theta = self.compiled.density(self.theta(position), *self.arguments)
+        height, gradient = float(density), self._stretch @ by_theta
         if math.isfinite(height + gradient @ gradient):
             return height, gradient
         return -math.inf, np.zeros(self.size)

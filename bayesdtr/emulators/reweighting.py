@@ -119,7 +119,7 @@ def _redraw(problem: Problem, particles: Particles, rng: np.random.Generator) ->
 
 
 def _thin(particles: Particles, rng: np.random.Generator) -> Particles:
-    """Keep heavy draws, and light ones by lot with their weight made up, so that reweighting stays cheap."""
+    """Keep heavy draws, and light ones by lot with their weight made up: reweighting costs less."""
     chance = np.minimum(1, 1.2 * _DRAWS * particles.weights)
     kept = np.diff(np.floor(rng.random() + chance.cumsum()), prepend=0) > 0
     weights = particles.weights[kept] / chance[kept]

@@ -63,13 +63,13 @@ def build_trace(
 
 def read_trace(tree: xr.DataTree) -> tuple[Floats, Floats, Box]:
     """The points, values and box that a trace was fitted to."""
-    constants = tree["constant_data"]
-    points, values, low, span = (
-        np.array(array, dtype=float, order="C")
-        for array in (
-            constants["points"], tree["observed_data"]["values"], constants["low"], constants["span"]
-        )
-    )  # fmt: skip
+    paths = (
+        "constant_data/points",
+        "observed_data/values",
+        "constant_data/low",
+        "constant_data/span",
+    )
+    points, values, low, span = (np.array(tree[path], dtype=float, order="C") for path in paths)
     return points, values, Box(low, span)
 
 

@@ -114,7 +114,7 @@ class _Trial:
         return self._measure(study, result) | {"seconds": np.array(seconds)}
 
     def _measure(self, study: Study, result: Result) -> Record:
-        search = result.idata["search"]
+        search = result.idata["search"].to_dataset()
         regimes = search["best_regime"].values
         record = {
             "step": search["step"].values,
@@ -135,11 +135,9 @@ class _Trial:
             "uncorrected_value": result.idata["replicates"]["uncorrected_value"],
             "apparent_value": result.idata["posterior"]["apparent_value"],
         }
-        gain = result.idata["posterior"]["gain"].reindex(comparator=list(self._truths))
+        gain = result.idata["posterior"].to_dataset()["gain"].reindex(comparator=list(self._truths))
         record["gain"] = np.quantile(gain.values, self.levels, axis=(0, 1)).T
-        return record | {
-            name: np.quantile(each.values, self.levels) for name, each in draws.items()
-        }
+        return record | {name: np.quantile(each, self.levels) for name, each in draws.items()}
 
     def assemble(self, records: list[Record], ci_prob: float) -> xr.Dataset:
         model = next((record for record in records if "refusal" not in record), None)

@@ -30,7 +30,7 @@ def stored_seed(folder: PathLike | None) -> int | None:
 
 
 class Checkpoint:
-    """`identity` is whatever the records depend on, as plain data; other runs' folders are refused."""
+    """`identity` is what the records depend on, as plain data; another run's folder is refused."""
 
     def __init__(self, folder: PathLike, identity: Mapping[str, Any]) -> None:
         self.folder = Path(folder).expanduser()

@@ -138,9 +138,9 @@ def _on_workers(
             path.write_bytes(source)
             source = path
         elif hasattr(executor, "scheduler_info"):
-            from dask.distributed import as_completed as completed  # type: ignore[no-redef]
+            from dask.distributed import as_completed as completed
 
-            # A task's result reaches each worker once and, unlike scattered data, survives losing one.
+            # A task's result reaches each worker once and, unlike scattered data, outlives one.
             source = executor.submit(bytes, source)
         futures = {executor.submit(_work, token, source, piece): piece for piece in pieces}
         try:

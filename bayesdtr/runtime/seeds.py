@@ -13,7 +13,7 @@ _LARGEST_SEED = 2**63 - 1  # what a NetCDF attribute holds
 
 
 def resolve_seed(random_seed: RandomSeed) -> int:
-    """One integer that reproduces a run: the given one, else a draw from the generator or the OS."""
+    """One integer that reproduces a run: the given one, or one from the generator or the OS."""
     if random_seed is None or isinstance(random_seed, np.random.Generator):
         return int(np.random.default_rng(random_seed).integers(_LARGEST_SEED))
     whole = isinstance(random_seed, numbers.Integral) and not isinstance(random_seed, bool)

@@ -1,5 +1,6 @@
 """The stored format: a DataTree in a NetCDF file, holding numbers and text only."""
 
+import functools
 import os
 import uuid
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ _LIBRARIES = ("bayesdtr", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy
 type PathLike = str | os.PathLike[str]
 
 
+@functools.cache
 def library_versions() -> dict[str, str]:
     return {name: version(name) for name in _LIBRARIES}
 

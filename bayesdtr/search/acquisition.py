@@ -38,12 +38,12 @@ def _improvement(outlook: Outlook, reinterpolated: bool) -> Score:
 
 
 def expected_improvement(outlook: Outlook) -> Score:
-    """For a rough function that repeats its values: nothing is left to learn at evaluated points."""
+    """For a rough function that repeats its values: evaluated points have no more to tell."""
     return _improvement(outlook, reinterpolated=True)
 
 
 def noisy_expected_improvement(outlook: Outlook) -> Score:
-    """For a function whose values vary from call to call: improvement on the best posterior mean."""
+    """For a function that varies from call to call: improvement on the best posterior mean."""
     return _improvement(outlook, reinterpolated=False)
 
 

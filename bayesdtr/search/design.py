@@ -40,7 +40,7 @@ def sobol(count: int, dimensions: int, rng: np.random.Generator) -> Floats:
 
 
 def even_grid(space: Space, count: int) -> Floats:
-    """The finest even grid of at most `count` points, with at least two values of each parameter."""
+    """The finest even grid of at most `count` points, with two or more values of each."""
 
     def lengths(levels: int) -> list[int]:
         return [
@@ -69,7 +69,7 @@ def initial_points(space: Space, design: Any, default_count: int, seed: int) -> 
         points = space.points(_named(space, design))
     if not 0 < len(points) <= MAX_POINTS:
         raise InputError(
-            f"An initial design needs from 1 to {MAX_POINTS:,} points; this one has {len(points):,}."
+            f"An initial design needs 1 to {MAX_POINTS:,} points; this one has {len(points):,}."
         )
     return points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
 
@@ -90,6 +90,6 @@ def _named(space: Space, rows: Any) -> Any:
     table = table[:, None] if table.ndim == 1 and len(space) == 1 else table
     if table.ndim != 2 or table.shape[1] != len(space):
         raise InputError(
-            f"A design's rows need a column for each of {list(space.names)}; got shape {table.shape}."
+            f"A design needs a column for each of {list(space.names)}; got shape {table.shape}."
         )
     return dict(zip(space.names, table.T, strict=True))

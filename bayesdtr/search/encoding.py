@@ -1,4 +1,4 @@
-"""A space's points as an emulator's inputs: logs for log-scale parameters, indicators for choices."""
+"""A space's points as an emulator's inputs: logs for log scales, indicators for choices."""
 
 import numpy as np
 

@@ -19,7 +19,7 @@ def sample_peaks(
     rng: np.random.Generator,
     grid: Floats | None = None,
 ) -> tuple[Floats, Floats]:
-    """Each path's best point and height there: on `grid` if given, or else anywhere in the region."""
+    """Each path's best point and height there: on `grid` if given, or else anywhere allowed."""
     if grid is None and region.enumerated:
         grid = region.cover(0, rng)
     points, heights = [], []
@@ -35,7 +35,7 @@ def sample_peaks(
 
 
 def _anchors(one: Posterior, region: Region, sign: float, rng: np.random.Generator) -> Floats:
-    """Inputs scattered over everywhere that a path could well peak, most densely where likeliest."""
+    """Inputs scattered wherever a path could well peak, most densely where likeliest."""
     encoding = region.encoding
     evaluated = encoding.points(one.problem.points)
     around = Candidates.around(region, evaluated, sign * one.fitted[0], rng, effort=2)

@@ -116,7 +116,7 @@ class Search:
         self._loop.record(rows, np.array([_as_value(value, point)]))
 
     def run(self, function: Callable[..., float], steps: int | Stopping = 25) -> SearchResult:
-        """Evaluate `function(**point)` on what is left of the design, then at `steps` more points."""
+        """Evaluate `function(**point)` on the rest of the design, then at `steps` more points."""
         stopping, loop = as_stopping(steps), self._loop
         start = len(loop.improvements)
         while True:

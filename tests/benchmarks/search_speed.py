@@ -2,9 +2,9 @@
 
     UV_PROJECT_ENVIRONMENT=.venv-peers uv run --group peers python -m tests.benchmarks.search_speed
 
-Each surface is one bootstrap replicate's IPW estimate. All searches start from the paper's design, and
-their times include evaluating the surface. Regret is the surface's best on a fine grid less the best
-value found.
+Each surface is one bootstrap replicate's IPW estimate. All searches start from the paper's design,
+and their times include evaluating the surface. Regret is the surface's best on a fine grid less the
+best value found.
 """
 
 import sys

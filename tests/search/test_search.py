@@ -34,7 +34,8 @@ def test_the_calibration_texts_worked_example():
     assert predicted["mean"].item() == pytest.approx(17.839, abs=5e-4)
     assert predicted["sd"].item() == pytest.approx(7.370, abs=5e-4)
     assert search.acquisition_values({"p": 0.04}).item() == pytest.approx(2.168, abs=5e-4)
-    assert (point := search.ask(candidates)) == {"p": 0.04}
+    point = search.ask(candidates)
+    assert point == {"p": 0.04}
     search.tell(point, loss(**point))
 
     found = search.acquisition_values({"p": [0.035, 0.03]})

@@ -1,4 +1,4 @@
-"""Regret and time of the default search, beside the paper's and our other choices, on the same data.
+"""Regret and time of the default search, beside the paper's and our others, on the same data.
 
     uv run python -m tests.studies.default_regret [--checkpoint FOLDER]
 

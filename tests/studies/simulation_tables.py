@@ -1,9 +1,10 @@
 """Tables 1–9 of the paper: the grid search and three emulators on Simulations I to III.
 
-    uv run python -m tests.studies.simulation_tables [--n 1000] [--kernel matern32] [--inference map]
+    uv run python -m tests.studies.simulation_tables [--n 1000] [--kernel matern32]
 
 Each cell is our median (IQR), then the paper's, then their distance in combined Monte Carlo errors.
-The paper's error is taken to equal ours at 500 data sets. "--inference map" is its Log-Normal prior.
+The paper's error is taken to equal ours at 500 data sets. "--inference map" gives its runs with a
+Log-Normal prior.
 """
 
 import argparse
@@ -88,14 +89,11 @@ def report(name, datasets, comparable):
                 row["paper"] = "{:.3f} ({:.3f})".format(*printed)
                 row["z"] = f"{(estimate - printed[0]) / combined:.1f}"
             rows[quantity, method] = row
-    print(
-        f"\n{name}\n{pd.DataFrame(rows).T.sort_index(level=0, sort_remaining=False).fillna('').to_string()}"
-    )
+    table = pd.DataFrame(rows).T.sort_index(level=0, sort_remaining=False)
+    print(f"\n{name}\n{table.fillna('').to_string()}")
     for method, dataset in datasets.items():
         regret = bd.SimulationResult(dataset).summary().loc["regret"]
-        print(
-            f"  regret, {method}: {regret['estimate']:.4f} ± {regret['mcse']:.4f} over {regret['data_sets']:.0f}"
-        )
+        print("  regret, {}: {:.4f} ± {:.4f} over {:.0f} data sets".format(method, *regret))
 
 
 if __name__ == "__main__":

@@ -29,8 +29,12 @@ SHOWN = {
 
 def cells(method):
     if method == "grid":
-        options = {"search": bd.grid_search, "grid": 1024, "bootstrap": 200, "data_sets": 400}
-        return [(name, estimator, options) for estimator in ("ipw", "dr") for name in MECHANISMS]
+        options = {"search": bd.grid_search, "grid": 1024, "data_sets": 400}
+        return [
+            (name, estimator, options | {"bootstrap": replicates})
+            for estimator, replicates in [("ipw", 500), ("dr", 200)]
+            for name in MECHANISMS
+        ]
     # `value` does not depend on sample paths, so few are drawn.
     options = {"bootstrap": bd.Bootstrap(200, paths=5, report_steps=()), "data_sets": 200}
     if method == "defaults":

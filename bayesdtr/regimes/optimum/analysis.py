@@ -17,6 +17,7 @@ from bayesdtr.regimes.optimum.notices import bound_notices, mode_notices
 from bayesdtr.regimes.optimum.replicates import Replicator
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.optimum.selection import reflected_values
+from bayesdtr.regimes.optimum.widening import jackknife_gains, stretches
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.support import Support, SupportLimits
 from bayesdtr.regimes.weights import observed_weights, replicate_weights
@@ -25,10 +26,11 @@ from bayesdtr.runtime.checkpoint import Record
 from bayesdtr.runtime.compute import Compute, as_compute, run_pieces
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.runtime.progress import phase
-from bayesdtr.runtime.seeds import RandomSeed
+from bayesdtr.runtime.seeds import RandomSeed, stream
 from bayesdtr.runtime.storage import library_versions
 from bayesdtr.runtime.threads import one_blas_thread
 from bayesdtr.search.loop import SIGNS
+from bayesdtr.search.region import Region
 
 _EXCLUDED_TO_ESTIMATE = 256
 _FEW_REPLICATES = 100
@@ -55,27 +57,32 @@ class Analysis:
         self.seed = self.compute.seed(random_seed)
         self.sign = SIGNS[study.direction]
 
-    def require_support(self, excluded: Floats, excluded_share: float) -> None:
-        if excluded_share == 1:
-            example = excluded[len(excluded) // 2]
+    def region(self, resolution: float = 1e-6) -> Region:
+        """The regimes that may be recommended."""
+        region = Region(self.study.space, self.support.allowed, resolution)
+        self._exclude(region.excluded, region.excluded_share)
+        return region
+
+    def supported(self, grid: Floats) -> Floats:
+        """The regimes of `grid` that may be recommended."""
+        allowed = self.support.allowed(grid)
+        self._exclude(grid[~allowed], 1 - float(allowed.mean()))
+        return grid[allowed]
+
+    def _exclude(self, regimes: Floats, share: float) -> None:
+        if share == 1:
             raise InputError(
-                f"The data support none of these regimes. For {self._explain(example)} Change the "
-                "rules or bounds, or relax constraints=bd.SupportLimits(...)."
+                f"The data support none of these regimes. For "
+                f"{self._explain(regimes[len(regimes) // 2])} Change the rules or bounds, or relax "
+                "constraints=bd.SupportLimits(...)."
             )
+        self._excluded, self._excluded_share = regimes, share
 
     def _explain(self, regime: Floats) -> str:
         return f"{regime_name(self.study.space, regime)}: {' '.join(self.support.reasons(regime))}"
 
     @one_blas_thread()
-    def run(
-        self,
-        method: Method,
-        replicates: int,
-        excluded: Floats,
-        excluded_share: float,
-        progressbar: bool,
-    ) -> Result:
-        """`excluded` holds regimes that the support limits ruled out, of those examined."""
+    def run(self, method: Method, replicates: int, progressbar: bool) -> Result:
         study, space = self.study, self.study.space
         self.prepared = self.estimator.prepare(study)
         self.observed = self.prepared.surface(observed_weights(study))
@@ -101,16 +108,11 @@ class Analysis:
                 records = run_pieces(job, job.pieces(replicates), self.compute, checkpoint, advance)
             record = {name: np.concatenate([each[name] for each in records]) for name in records[0]}
 
-        groups = self._draws(method, record, list(static))
+        groups = self._draws(method, record, regime, static)
         groups["search"] = tree.search_group(space, method.steps, finding)
         diagnostics = groups["diagnostics"] = self._diagnostics(regime)
         notices = [
-            *self._support_notices(excluded, excluded_share, estimate),
-            *(
-                f"{cells} The interval may be too narrow."
-                for cells in [diagnostics["small_cells"].item()]
-                if cells
-            ),
+            *self._support_notices(estimate, diagnostics["small_cells"].item()),
             *self.prepared.notices(),
             *self._optimum_notices(method, finding, record, replicates),
         ]
@@ -142,7 +144,7 @@ class Analysis:
         }
 
     def _draws(
-        self, method: Method, record: Record, comparators: list[str]
+        self, method: Method, record: Record, regime: Floats, static: dict[str, float]
     ) -> dict[str, xr.Dataset]:
         space = self.study.space
         by_step = tree.peak_draws(space, method.steps, record["peaks"], record["heights"])
@@ -150,19 +152,27 @@ class Analysis:
         if method.name == "emulator":
             groups["by_step"] = by_step
         if "regime" in record:
-            chosen, which = np.unique(record["regime"], axis=0, return_inverse=True)
-            observed = self.observed.values(chosen)[0, which]
-            value = reflected_values(observed, record["own_value"], record["partner_value"])
-            if np.isnan(value).any():
-                raise InputError(
-                    "The estimator gave NaN for a regime that a replicate chose. It must give a "
-                    "number for every regime that the data support, under any weights."
-                )
-            paths = record["heights"].shape[-1]
-            corrected = tree.value_draws(value, record["partner_static"], comparators, paths)
+            value, gain = self._corrected(record, regime, np.array(list(static.values())))
+            corrected = tree.value_draws(value, gain, list(static), record["heights"].shape[-1])
             groups["posterior"] = corrected.merge(groups["posterior"], join="exact")
             groups["replicates"] = tree.replicate_group(space, record, value, method.reference)
         return groups
+
+    def _corrected(self, record: Record, regime: Floats, static: Floats) -> tuple[Floats, Floats]:
+        """Each replicate's draw of the recommendation's value, and of its gains."""
+        chosen, which = np.unique(record["regime"], axis=0, return_inverse=True)
+        observed = self.observed.values(chosen)[0, which]
+        value = reflected_values(observed, record["own_value"], record["partner_value"])
+        if np.isnan(value).any():
+            raise InputError(
+                "The estimator gave NaN for a regime that a replicate chose. It must give a "
+                "number for every regime that the data support, under any weights."
+            )
+        rng = stream(self.seed, "jackknife")
+        jackknife = jackknife_gains(self.study, self.prepared, regime, rng)
+        error = (record["partner_value"] - observed)[:, None] - (record["partner_static"] - static)
+        extra = error * (stretches(jackknife, record["recommended_gain"], rng) - 1)
+        return value, value[:, None] - record["partner_static"] + extra
 
     def _diagnostics(self, regime: Floats) -> xr.Dataset:
         diagnostics = self.study.diagnose(
@@ -172,15 +182,17 @@ class Analysis:
         )
         return diagnostics.reset_coords(drop=True)
 
-    def _support_notices(self, excluded: Floats, share: float, estimate: float) -> Iterator[str]:
-        if not len(excluded):
-            return
-        sample = excluded[:: 1 + len(excluded) // _EXCLUDED_TO_ESTIMATE]
-        merits = np.nan_to_num(self.sign * self.observed.values(sample)[0], nan=-np.inf)
-        opening = f"The data barely support {share:.1%} of the regimes, which were ruled out."
-        if merits.max() > self.sign * estimate:
-            opening += " That limit changed the answer: some have better estimates than the recommendation."
-        yield f"{opening} For {self._explain(sample[merits.argmax()])}"
+    def _support_notices(self, estimate: float, small_cells: str) -> Iterator[str]:
+        if len(self._excluded):
+            sample = self._excluded[:: 1 + len(self._excluded) // _EXCLUDED_TO_ESTIMATE]
+            merits = np.nan_to_num(self.sign * self.observed.values(sample)[0], nan=-np.inf)
+            share = self._excluded_share
+            opening = f"The data barely support {share:.1%} of the regimes, which were ruled out."
+            if merits.max() > self.sign * estimate:
+                opening += " That limit changed the answer: some of them have better estimates."
+            yield f"{opening} For {self._explain(sample[merits.argmax()])}"
+        if small_cells:
+            yield f"{small_cells} The interval may be too narrow."
 
     def _optimum_notices(
         self, method: Method, finding: Finding, record: Record, replicates: int
@@ -194,7 +206,7 @@ class Analysis:
             return
         yield from mode_notices(space, record["peaks"][:, -1].reshape(-1, len(space)))
         if troubled := np.count_nonzero(record["trouble"]):
-            yield f"NUTS had divergences or mixed badly in {troubled} of {replicates} replicates, all kept."
+            yield f"NUTS diverged or mixed badly in {troubled} of {replicates} replicates (kept)."
         if replicates < _FEW_REPLICATES:
             yield f"With only {replicates} replicates, intervals are rough. Use 500 to report them."
 

@@ -51,15 +51,15 @@ class Emulated:
 
     def describe(self) -> dict[str, Any]:
         labels = self.region.space.labels
-        path_grid = None if self._path_grid is None else labels(self._path_grid)
+        grid = {} if self._path_grid is None else labels(self._path_grid)
+        axes = {name: list(dict.fromkeys(column.tolist())) for name, column in grid.items()}
         return {
             "emulator": self.strategy.emulator.describe(),
             "acquisition": self.strategy.acquisition,
             "design": {name: column.tolist() for name, column in labels(self.design).items()},
             "stopping": asdict(self.stopping),
             "paths": self.bootstrap.paths,
-            "path_grid": path_grid
-            and {k: list(dict.fromkeys(v.tolist())) for k, v in path_grid.items()},
+            "path_grid": axes or None,
             "replicate_inference": self.bootstrap.inference,
             "report_steps": self.steps,
         }
@@ -165,8 +165,8 @@ def _path_grid(region: Region, bootstrap: Bootstrap) -> Floats | None:
     grid = region.space.grid(bootstrap.path_grid)
     if len(grid) > _MOST_PATH_GRID or len(grid) * bootstrap.paths > 1000 * _MOST_PATH_GRID:
         raise InputError(
-            f"path_grid has {len(grid):,} points; the limit is {_MOST_PATH_GRID:,}, and fewer above "
-            "1,000 paths. Leave it out, and paths peak anywhere without a grid."
+            f"path_grid has {len(grid):,} points; the limit is {_MOST_PATH_GRID:,}, and fewer "
+            "above 1,000 paths. Leave it out, and paths peak anywhere without a grid."
         )
     if not len(grid := grid[region.allows(grid)]):
         raise InputError("The data support no regime of path_grid. Change it, or leave it out.")

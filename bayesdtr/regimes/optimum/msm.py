@@ -24,8 +24,8 @@ _FINE_POINTS_IN_ONE_DIMENSION = 2001
 class StructuralModel(Gridded):
     """Regresses the values of a grid of regimes on a formula, and takes the fit's optimum.
 
-    With inverse probability weighting each regime counts by its followers' total weight, which makes
-    this the weighted regression over every pair of a patient and a regime that they follow
+    With inverse probability weighting each regime counts by its followers' total weight, which
+    makes this the weighted regression over every pair of a patient and a regime that they follow
     (Orellana, Rotnitzky and Robins, 2010). With other estimators all regimes count alike.
     """
 

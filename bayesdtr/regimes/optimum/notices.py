@@ -26,8 +26,8 @@ def bound_notices(space: Space, regime: Floats, searched: Floats | None = None) 
         if high > low and min(here - low, high - here) <= _NEAR_BOUND:
             side = "lower" if here - low < high - here else "upper"
             yield (
-                f"The recommended {name}, {regime[column]:.4g}, is on the {side} bound of the search. "
-                "A better regime may lie beyond it, or one that does not use this parameter."
+                f"The recommended {name}, {regime[column]:.4g}, is on the {side} bound of the "
+                "search. A better regime may lie beyond it, or this parameter may not be needed."
             )
 
 

@@ -55,6 +55,7 @@ class Replicator:
             "trouble": choices.trouble[own],
             "own_value": values[own, column[own]],
             "recommended_value": values[own, column[-1]],
+            "recommended_gain": values[own, column[-1], None] - static[own],
             "partner_value": values[partner, column[own]],
             "partner_static": static[partner],
             "partner_reference": choices.reference[partner].astype(float),

@@ -25,8 +25,8 @@ KIND = "regime search"
 class Result:
     """The recommended regime, and the posterior around it.
 
-    `idata` is a plain DataTree for ArviZ; docs/results.md lists its groups. `emulator` is the fit to
-    the observed data, or None for a grid or a structural model. A result holds no patient's data.
+    `idata` is a plain DataTree for ArviZ; docs/results.md lists its groups. `emulator` is the fit
+    to the observed data, or None for a grid or a structural model. It holds no patient's data.
     """
 
     idata: xr.DataTree
@@ -58,7 +58,7 @@ class Result:
 
     @property
     def stopped_by(self) -> str | None:
-        """What ended the emulator's search of the observed data: "budget", "plateau" or "exhausted"."""
+        """What ended the search of the observed data: "budget", "plateau" or "exhausted"."""
         return self.about("stopped_by")
 
     @property
@@ -91,9 +91,9 @@ class Result:
         """Medians and equal-tailed intervals, with their Monte Carlo errors.
 
         `value` is what the recommended regime is worth and `gain` its lead over each comparator.
-        `apparent_value`, the height of the estimated peak, flatters it. A `Choice` has a row for each
-        option, with the `probability` that it is best. With `step`, the table is for the search as it
-        stood then.
+        `apparent_value`, the height of the estimated peak, flatters it. A `Choice` has a row for
+        each option, with the `probability` that it is best. With `step`, the table is for the
+        search as it stood then.
         """
         draws = self.idata["posterior"].to_dataset() if step is None else self._at_step(step)
         choices = {k: p for k, p in self.policy.space.parameters.items() if isinstance(p, Choice)}
@@ -109,7 +109,7 @@ class Result:
     @property
     def steps(self) -> list[int]:
         """The steps that `summary(step=...)` can report."""
-        return self.idata["by_step"]["step"].values.tolist() if "by_step" in self.idata else []
+        return np.asarray(self.idata["by_step/step"]).tolist() if "by_step" in self.idata else []
 
     def _at_step(self, step: int) -> xr.Dataset:
         if step not in self.steps:
@@ -129,7 +129,7 @@ class Result:
         `emulator` (between one replicate's paths). More steps shrink only the latter."""
         count, shares = self._replicates().sizes["replicate"], {}
         for name in (*self.policy.space.names, "apparent_value"):
-            draws = self.idata["posterior"][name].values.reshape(count, -1, 1)
+            draws = np.asarray(self.idata["posterior"][name]).reshape(count, -1, 1)
             if isinstance(self.policy.space.parameters.get(name), Choice):
                 draws = draws == np.unique(draws)
             total = draws.var(axis=(0, 1)).sum()
@@ -141,8 +141,8 @@ class Result:
         """Regimes that are plausibly within `margin` of the best, in the outcome's units.
 
         Of up to 1,024 regimes that cover the family, it keeps all but those that the recommendation
-        beats by more than `margin` with probability `ci_prob`. `shortfall` is the median of that lead,
-        and `probability` the chance that it is within the margin.
+        beats by more than `margin` with probability `ci_prob`. `shortfall` is the median of that
+        lead, and `probability` the chance that it is within the margin.
         """
         if not (is_number(margin) and margin >= 0):
             raise InputError(f"margin must be a number of at least 0; got {margin!r}.")
@@ -162,13 +162,11 @@ class Result:
         """Each patient's next `stage` (from 1), the recommended `treatment`, and the posterior
         `probability` that the optimal regime gives it.
 
-        Leave the treatments still to be decided empty or out. All three are missing for a patient with
-        no decision left.
+        Leave the treatments still to be decided empty or out. All three are missing for a patient
+        with no decision left.
         """
         space, posterior = self.policy.space, self.idata["posterior"]
-        optima = np.column_stack([posterior[name].values.ravel() for name in space.names]).astype(
-            float
-        )
+        optima = np.column_stack([np.ravel(posterior[name]) for name in space.names]).astype(float)
         [regime] = space.points(self.regime)
         return advise(self.policy, patients, regime, optima if self.has_intervals else optima[:0])
 

@@ -22,7 +22,6 @@ from bayesdtr.runtime.seeds import RandomSeed, stream
 from bayesdtr.search.design import even_grid, sobol
 from bayesdtr.search.loop import Strategy
 from bayesdtr.search.parameters import Choice
-from bayesdtr.search.region import Region
 from bayesdtr.search.space import MAX_GRID_POINTS
 from bayesdtr.search.stopping import Stopping, as_stopping
 
@@ -43,7 +42,7 @@ def optimize(
     progressbar: bool = True,
     compute: Compute | None = None,
 ) -> Result:
-    """Find the best regime by Gaussian-process emulation, with intervals from the Bayesian bootstrap.
+    """Find the best regime by Gaussian-process emulation, with Bayesian-bootstrap intervals.
 
     The whole search runs on the observed data, which gives the recommendation, and again under each
     replicate's weights. If every parameter is a `Choice`, all regimes are estimated instead.
@@ -76,13 +75,9 @@ def optimize(
     # An estimate is a step function of the parameters. Regimes this close share nearly all their
     # followers, so they waste steps, and their equal values pass for an absence of noise.
     resolution = min(0.01, 0.25 / (stopping.steps + 1) ** (1 / len(study.space)))
-    region = Region(study.space, analysis.support.allowed, resolution)
-    analysis.require_support(region.excluded, region.excluded_share)
-    strategy = Strategy(region, emulator, acquisition, study.direction)
+    strategy = Strategy(analysis.region(resolution), emulator, acquisition, study.direction)
     method = Emulated(strategy, design, stopping, bootstrap, analysis.seed)
-    return analysis.run(
-        method, bootstrap.replicates, region.excluded, region.excluded_share, progressbar
-    )
+    return analysis.run(method, bootstrap.replicates, progressbar)
 
 
 def grid_search(
@@ -98,8 +93,8 @@ def grid_search(
 ) -> Result:
     """Find the best regime of a grid. Other arguments are as for `optimize`.
 
-    `grid` maps each parameter to its values, or holds a regime in each row. A number asks for at most
-    that many regimes: an even grid for up to three parameters, and a Sobol set for more.
+    `grid` maps each parameter to its values, or holds a regime in each row. A number asks for at
+    most that many regimes: an even grid for up to three parameters, and a Sobol set for more.
     """
     analysis = Analysis(study, estimator, constraints, compute, random_seed)
     return _on_grid(analysis, grid, as_bootstrap(bootstrap), progressbar)
@@ -119,24 +114,22 @@ def fit_msm(
 ) -> Result:
     """Find the optimum, within the bounds, of a marginal structural model fitted on a grid.
 
-    `formula` is in the parameters, such as ``"x + I(x**2)"``. Other arguments are as for `grid_search`.
+    `formula` is in the parameters, such as ``"x + I(x**2)"``. The rest is as for `grid_search`.
     """
     analysis = Analysis(study, estimator, constraints, compute, random_seed)
     replicates = as_bootstrap(bootstrap).replicates
-    points, *excluded = _supported_grid(analysis, grid)
-    region = Region(study.space, analysis.support.allowed)
-    method = StructuralModel(formula, points, region, analysis.sign, study.n_patients)
-    return analysis.run(method, replicates, *excluded, progressbar)
+    points = _supported_grid(analysis, grid)
+    method = StructuralModel(formula, points, analysis.region(), analysis.sign, study.n_patients)
+    return analysis.run(method, replicates, progressbar)
 
 
 def _on_grid(analysis: Analysis, grid: Grid, bootstrap: Bootstrap, progressbar: bool) -> Result:
-    points, *excluded = _supported_grid(analysis, grid)
+    points = _supported_grid(analysis, grid)
     method = Gridded(points, analysis.sign, analysis.study.n_patients)
-    return analysis.run(method, bootstrap.replicates, *excluded, progressbar)
+    return analysis.run(method, bootstrap.replicates, progressbar)
 
 
-def _supported_grid(analysis: Analysis, grid: Grid) -> tuple[Floats, Floats, float]:
-    """The regimes that the data support, the others, and the others' share."""
+def _supported_grid(analysis: Analysis, grid: Grid) -> Floats:
     space = analysis.study.space
     if isinstance(grid, Mapping):
         points = space.grid(grid)
@@ -150,7 +143,4 @@ def _supported_grid(analysis: Analysis, grid: Grid) -> tuple[Floats, Floats, flo
             points = even_grid(space, grid)
         else:
             points = space.from_unit(sobol(grid, len(space), stream(analysis.seed, "grid")))
-    allowed = analysis.support.allowed(points)
-    excluded, share = points[~allowed], 1 - float(allowed.mean())
-    analysis.require_support(excluded, share)
-    return points[allowed], excluded, share
+    return analysis.supported(points)

@@ -54,7 +54,7 @@ class Bootstrap:
         steps = sorted({int(step) for step in self.report_steps if step < last} | {int(last)})
         if (draws := self.replicates * self.paths * len(steps)) > MAX_DRAWS:
             raise InputError(
-                f"{self.replicates:,} replicates × {self.paths:,} paths × {len(steps)} reported steps "
+                f"{self.replicates:,} replicates × {self.paths:,} paths × {len(steps)} steps "
                 f"make {draws:,} draws; the limit is {MAX_DRAWS:,}. Ask for fewer paths."
             )
         return steps

@@ -36,9 +36,8 @@ def peak_draws(space: Space, steps: list[int], peaks: Floats, heights: Floats) -
     return xr.Dataset(draws, {"step": steps})
 
 
-def value_draws(value: Floats, static: Floats, comparators: list[str], paths: int) -> xr.Dataset:
+def value_draws(value: Floats, gain: Floats, comparators: list[str], paths: int) -> xr.Dataset:
     """A replicate has one corrected value, which stands beside each of its paths."""
-    gain = value[:, None] - static
     draws = {
         "value": _drawn(value[:, None].repeat(paths, axis=1)),
         "gain": _drawn(gain[:, None].repeat(paths, axis=1), "comparator"),
