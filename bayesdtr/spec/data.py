@@ -15,7 +15,7 @@ from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.arrays import Booleans
 from bayesdtr.runtime.errors import InputError, require_option
 from bayesdtr.spec.mentions import in_expression
-from bayesdtr.spec.section import Section
+from bayesdtr.spec.section import Section, Words
 from bayesdtr.spec.source import Source
 from bayesdtr.spec.space import Label
 
@@ -33,7 +33,7 @@ class DataSection(Section):
 
     file: str | None = None
     dataset: str | None = None
-    filter: str | None = None
+    filter: Words | None = None
     drop_missing: list[str] | None = None
     separator: str | None = None
     decimal: str | None = None

@@ -91,7 +91,7 @@ def _dask_client(address: str) -> Iterator[Any]:
     except ImportError:
         raise InputError("A scheduler needs Dask: pip install 'bayesdtr[cluster]'.") from None
     try:
-        client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        client = Client(address, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address!r} ({error}). Start one with `dask scheduler`, "

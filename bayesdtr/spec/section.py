@@ -5,10 +5,13 @@ which get just the keys that were given.
 """
 
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Discriminator,
@@ -54,6 +57,8 @@ def _as_written(number: Any) -> Any:
     return number
 
 
+# Text that meets a table's labels, whose accents the reader composes.
+type Words = Annotated[str, AfterValidator(partial(unicodedata.normalize, "NFC"))]
 type Number = Annotated[float, PlainValidator(_as_written)]
 type Numbers = Annotated[
     Annotated[Number, NUMBER] | Annotated[list[Number], LIST], either("a number or a list of them")

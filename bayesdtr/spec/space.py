@@ -1,5 +1,6 @@
 """Parameters, and the grids and designs laid over them."""
 
+import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Any
@@ -23,7 +24,7 @@ _KEYS_OF_KIND = {
 def _label(value: Any) -> Any:
     if not (isinstance(value, str | bool) or is_number(value)):
         raise ValueError(f"Expected one number, text, true or false; got {value!r}.")
-    return value
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
 type Label = Annotated[Any, PlainValidator(_label)]

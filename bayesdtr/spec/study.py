@@ -10,10 +10,10 @@ import bayesdtr as bd
 from bayesdtr.regimes.table import Table, plain
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.spec.mentions import in_expression, in_formula
-from bayesdtr.spec.section import NUMBER, TABLE, TEXT, Number, Section, either
+from bayesdtr.spec.section import NUMBER, TABLE, TEXT, Number, Section, Words, either
 
 type Probability = Annotated[
-    Annotated[Number, NUMBER] | Annotated[str, TEXT], either("a number or a column's name")
+    Annotated[Number, NUMBER] | Annotated[Words, TEXT], either("a number or a column's name")
 ]
 
 
@@ -30,7 +30,7 @@ class StudySection(Section):
 
 
 class KnownSection(Section):
-    known: dict[str, Probability]
+    known: dict[Words, Probability]
 
 
 _PROPENSITY = (
@@ -38,19 +38,19 @@ _PROPENSITY = (
     "probabilities, as in { known = { drug = 0.5, placebo = 0.5 } }"
 )
 type Propensity = Annotated[
-    Annotated[str, TEXT] | Annotated[KnownSection, TABLE], either(_PROPENSITY)
+    Annotated[Words, TEXT] | Annotated[KnownSection, TABLE], either(_PROPENSITY)
 ]
 
 
 class StageSection(Section):
     treatment: str
-    rule: str
+    rule: Words
     propensity: Propensity | None = None
     covariates: list[str] | None = None
-    outcome_model: str | None = None
-    eligible: str | None = None
-    offered: dict[str, str] | None = None
-    censoring: str | None = None
+    outcome_model: Words | None = None
+    eligible: Words | None = None
+    offered: dict[Words, Words] | None = None
+    censoring: Words | None = None
 
     @model_validator(mode="after")
     def _require_propensity(self) -> Self:

@@ -42,7 +42,7 @@ def _text(path: Path, encoding: str) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"Line {line} is not {encoding} text. {_ENCODING_ADVICE}") from None
-    except LookupError:
+    except (LookupError, ValueError):
         raise InputError(f"encoding={encoding!r} is not known. {_ENCODING_ADVICE}") from None
     if "\0" in text:
         raise InputError(f"It is not {encoding} text. {_ENCODING_ADVICE}")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesdtr.runtime.errors import InputError, suggest
 from bayesdtr.tables.delimited import read_delimited
+from bayesdtr.tables.labels import settle_labels
 from bayesdtr.tables.options import MAX_BYTES, Options
 from bayesdtr.tables.rfiles import read_r
 from bayesdtr.tables.statistical import READSTAT, read_parquet, read_readstat
@@ -94,7 +95,7 @@ def read_table(
     try:
         file = Path(path).expanduser()
         _check_file(file)
-        return _reader(file, options)(file, options)
+        return settle_labels(_reader(file, options)(file, options), options)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error.__cause__
     except OSError as error:

@@ -200,3 +200,9 @@ def test_a_long_table_with_lags(folder):
 def test_a_mistake_is_named_with_its_place(folder, spec, message):
     with pytest.raises(bd.InputError, match=message):
         check(folder, spec)
+
+
+def test_decomposed_accents_in_a_spec_match_the_tables_labels(folder):
+    trial().replace("north", "Zoë").to_csv(folder / "trial.csv")
+    job = check(folder, with_data(filter="site == 'Zoe\u0308'")).job
+    assert job.arguments["study"].n_patients == 90

@@ -262,3 +262,22 @@ def test_optional_columns_are_matched_and_checked_if_present(load):
     assert list(load(CLEAN, **optional)) == ["id", "arm", "WEIGHT", "cd4"]
     with pytest.raises(InputError, match="'<50'"):
         load(CLEAN.replace("70.5", "<50"), **optional)
+
+
+def test_accents_are_composed(load):
+    assert load(CLEAN.replace("ë", "e\u0308"))["arm"][1] == "Zoë"
+
+
+@pytest.mark.parametrize("label", ["NONE", "None.", "Ｎone"])
+def test_a_label_spelt_in_two_ways_is_refused_where_it_is_used(load, label):
+    content = CLEAN.replace("P3,None", f"P3,{label}")
+    with pytest.raises(InputError, match=f"both 'None' and '{label}'"):
+        load(content, columns=USED)
+    assert load(content, columns=USED, types={"arm": "text"})["arm"][2] == label
+    assert load(content, columns=["cd4"])["arm"][2] == label
+
+
+@pytest.mark.parametrize("encoding", ["\0", "rot13", "latin-99"])
+def test_an_encoding_that_is_none(load, encoding):
+    with pytest.raises(InputError, match="is not known"):
+        load(CLEAN, encoding=encoding)

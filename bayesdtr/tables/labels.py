@@ -1,0 +1,31 @@
+"""One spelling for each label in a column of text."""
+
+import unicodedata
+
+import pandas as pd
+
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.tables.names import fold
+from bayesdtr.tables.options import Options
+
+
+def settle_labels(table: pd.DataFrame, options: Options) -> pd.DataFrame:
+    """Compose accents as keyboards type them, and refuse a label spelt in two ways."""
+    for name in table:
+        if pd.api.types.infer_dtype(table[name]) == "string":
+            table[name] = table[name].str.normalize("NFC")
+            if name in options.named and name not in options.types:
+                _refuse_two_spellings(name, table[name])
+    return table
+
+
+def _refuse_two_spellings(name: str, column: pd.Series) -> None:
+    """A "North" among "north" would be an arm or a category of its own, or fail a filter."""
+    seen: dict[str, str] = {}
+    for label in column.dropna().unique():
+        first = seen.setdefault(fold(unicodedata.normalize("NFKC", label)).rstrip("."), label)
+        if first != label:
+            raise InputError(
+                f"Column {name!r} holds both {first!r} and {label!r}. Spell them one way or, if "
+                "they differ, mark the column as 'text' in types=."
+            )
