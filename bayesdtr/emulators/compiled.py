@@ -5,8 +5,9 @@ on PyMC's unconstrained scale. With C the covariance of the values, `whitener` i
 Cholesky factor and `alpha` is C⁻¹ (values - mean).
 """
 
+import threading
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,18 @@ from bayesdtr.runtime.errors import InputError
 # Relative to the prior variance. Noise-free kernel matrices near singularity as points cluster.
 _INTERPOLATION_JITTER = 1e-10
 _INTERPRETED = "FAST_COMPILE"  # for functions called too seldom to repay compilation
+_PYTENSOR = threading.RLock()
+
+
+def alone[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """One thread at a time: PyTensor's compiler, and its own functions, keep shared state."""
+
+    @wraps(function)
+    def locked(*args: P.args, **kwargs: P.kwargs) -> R:
+        with _PYTENSOR:
+            return function(*args, **kwargs)
+
+    return locked
 
 
 def _inverse_factor(covariance: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
@@ -35,6 +48,7 @@ def _inverse_factor(covariance: TensorVariable) -> tuple[TensorVariable, TensorV
 class CompiledProcess:
     """Each function compiles at first use and keeps no state: data are arguments."""
 
+    @alone
     def __init__(self, process: GaussianProcess, given: list[str]) -> None:
         self._process = process
         model = self._model = process.model
@@ -79,6 +93,7 @@ class CompiledProcess:
         return located
 
     @cached_property
+    @alone
     def has_own_amplitude(self) -> bool:
         diagonal = self._process.kernel.unscaled(self._points, diag=True)
         return not np.allclose(pm.draw(pt.as_tensor(diagonal), random_seed=0, mode=_INTERPRETED), 1)
@@ -125,6 +140,7 @@ class CompiledProcess:
         return self._function(inputs, outputs)
 
     @cached_property
+    @alone
     def _log_density(self) -> tuple[Any, ...]:
         model, process = self._model, self._process
         mean, covariance = model.replace_rvs_by_values([process.mean, process.covariance])
@@ -136,6 +152,7 @@ class CompiledProcess:
         return prior, likelihood, residual, covariance, whitener, whitened @ whitener
 
     @cached_property
+    @alone
     def density(self) -> Callable[..., tuple[Floats, Floats]]:
         """(theta, *data) -> the log posterior density, up to a constant, and its gradient."""
         prior, likelihood, residual, covariance, whitener, alpha = self._log_density
@@ -148,6 +165,7 @@ class CompiledProcess:
         return self._function([theta, *self._data.values()], outputs)
 
     @cached_property
+    @alone
     def condition(self) -> Callable[..., tuple[Floats, Floats, Floats]]:
         """(theta, *data) -> the log posterior density, alpha (n,) and the whitener (n, n)."""
         prior, likelihood, _, _, whitener, alpha = self._log_density
@@ -155,6 +173,7 @@ class CompiledProcess:
         return self._function([theta, *self._data.values()], outputs)
 
     @cached_property
+    @alone
     def interpolate(self) -> Callable[..., tuple[Floats]]:
         """(theta, points, profile) -> the whitener of noise-free values."""
         kernel, points = self._process.kernel, self._points
@@ -162,6 +181,7 @@ class CompiledProcess:
         return self._kernel_function([_inverse_factor(kernel(points) + jitter)[0]], [])
 
     @cached_property
+    @alone
     def predict(self) -> Callable[..., tuple[Floats, Floats]]:
         """(thetas, points, profile, alphas, whiteners, new) -> mean and variance, each (S, m)."""
         kernel = self._process.kernel
@@ -173,12 +193,14 @@ class CompiledProcess:
         return self._kernel_function(outputs, [alpha, whitener, new], batched=(alpha, whitener))
 
     @cached_property
+    @alone
     def kernel(self) -> Callable[..., tuple[Floats]]:
         """(theta, points, profile, new) -> the prior covariance (m, n)."""
         new = pt.dmatrix()
         return self._kernel_function([self._process.kernel(new, self._points)], [new])
 
     @cached_property
+    @alone
     def expansion(self) -> Callable[..., tuple[Floats, Floats]]:
         """(theta, points, profile, new, weights) -> for each new point, the mean plus its own
         weighted sum of kernels, and the gradient of that in the point."""
@@ -193,20 +215,23 @@ class CompiledProcess:
         """A function of (thetas, *data, *inputs)."""
         theta, outputs = self._in_theta(self._model.replace_rvs_by_values(outputs))
         thetas = pt.dmatrix()
-        return pytensor.function(
+        function = pytensor.function(
             [thetas, *self._data.values(), *inputs],
             vectorize_graph(outputs, {theta: thetas}),
             mode=_INTERPRETED,
             on_unused_input="ignore",
         )
+        return alone(function.__call__)
 
     @cached_property
+    @alone
     def noise(self) -> Callable[..., list[Floats]]:
         """(thetas, *data, basis rows) -> the modelled noise variance (S, m)."""
         rows = pt.dmatrix()
         return self._interpreted([self._process.noise(rows)], [rows])
 
     @cached_property
+    @alone
     def _natural(self) -> Callable[..., list[Floats]]:
         return self._interpreted([self._model[name] for name in self.names], [])
 

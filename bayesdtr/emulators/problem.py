@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayesdtr.emulators.compiled import CompiledProcess
+from bayesdtr.emulators.compiled import CompiledProcess, alone
 from bayesdtr.emulators.kernels import PROFILES
 from bayesdtr.emulators.model import build_model
 from bayesdtr.emulators.noise import noise_basis
@@ -80,7 +80,7 @@ class Problem:
         key = emulator.structure and (emulator.structure, self.points.shape[1])
         if key not in _compiled:
             priors = dict.fromkeys(HYPERPARAMETERS) | emulator.distributions
-            process = build_model(self.data, priors, emulator.own_kernel)
+            process = alone(build_model)(self.data, priors, emulator.own_kernel)
             _compiled[key] = CompiledProcess(process, list(emulator.distributions))
         return _compiled[key]
 

@@ -1,12 +1,11 @@
 """Run numbered pieces of work on this process, on local workers or on a cluster."""
 
-import itertools
 import os
 import pickle
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -105,7 +104,9 @@ def run_pieces(
     return [records[piece] for piece in pieces]
 
 
-def _finish(job: Job, pieces: list[range], compute: Compute, all_at_once: bool) -> Any:
+def _finish(
+    job: Job, pieces: list[range], compute: Compute, all_at_once: bool
+) -> Generator[tuple[range, Record]]:
     cores = compute.cores or joblib.cpu_count()
     if all_at_once and pieces and (compute.executor is not None or min(cores, len(pieces)) > 1):
         yield from _on_workers(job, pieces, compute.executor, cores)
@@ -149,8 +150,9 @@ def _on_workers(
         finally:
             if local and futures:
                 executor.shutdown(kill_workers=True)
-            for future in itertools.filterfalse(lambda future: future.done(), futures):
-                future.cancel()
+            else:
+                for future in futures:
+                    future.cancel()
 
 
 _current_job: dict[str, Job] = {}

@@ -1,4 +1,5 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import arviz as az
 import numpy as np
@@ -270,6 +271,15 @@ def test_paths_on_a_large_grid_have_it_too(sample, map_fit):
         covariance[3, 3] + covariance[4, 4] - 2 * covariance[3, 4], rel=0.08
     )
     np.testing.assert_allclose(paths.var(axis=0), covariance.diagonal(), rtol=0.08)
+
+
+def test_threads_do_not_mix_up_their_predictions(sample, new_points):
+    points, values = sample
+    fits = [bd.Emulator(inference="map").fit(points, values * scale) for scale in (1, 2, 3, 4)]
+    expected = [fit.predict(new_points) for fit in fits]
+    with ThreadPoolExecutor(4) as threads:
+        found = threads.map(lambda fit: fit.predict(new_points), fits * 25)
+    assert all(a.identical(b) for a, b in zip(found, expected * 25, strict=True))
 
 
 def test_columns_are_matched_by_name_and_fits_pickle(map_fit, new_points):

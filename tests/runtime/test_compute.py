@@ -1,3 +1,4 @@
+import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import bayesdtr as bd
 from bayesdtr.runtime.checkpoint import Checkpoint
 from bayesdtr.runtime.compute import blocks, run_pieces
 from bayesdtr.runtime.seeds import stream
+from tests.studies.kills import survives
 
 
 def make_job(fail_at=None, log=None):
@@ -53,3 +55,24 @@ def test_another_runs_checkpoint_and_a_damaged_piece_are_refused(tmp_path):
     (tmp_path / "0-2.npz").write_bytes(b"PK\x03\x04cut short")
     with pytest.raises(bd.InputError, match="damaged"):
         checkpoint.read("0-2")
+
+
+def test_a_killed_bootstrap_loses_nothing(tmp_path):
+    assert survives(2, tmp_path)
+
+
+def test_a_full_disk_loses_no_finished_piece(tmp_path, monkeypatch):
+    def no_space(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fill_up(piece):
+        if piece.start == 4:
+            monkeypatch.setattr(os, "fsync", no_space)
+        return make_job()(piece)
+
+    pieces, compute, log = blocks(10, 2), bd.Compute(cores=1), []
+    with pytest.raises(OSError, match="No space"):
+        run_pieces(fill_up, pieces, compute, Checkpoint(tmp_path, {}))
+    monkeypatch.undo()
+    run_pieces(make_job(log=log), pieces, compute, Checkpoint(tmp_path, {}))
+    assert log == pieces[2:]
