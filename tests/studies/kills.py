@@ -55,7 +55,5 @@ if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 20
     with tempfile.TemporaryDirectory() as scratch:
         same = survives(count, Path(scratch))
-    print(
-        f"After {count} kills, no piece was lost and the result is {'equal' if same else 'DIFFERENT'}."
-    )
+    print(f"After {count} kills, no piece was lost and the result is unchanged: {same}.")
     sys.exit(not same)

@@ -29,10 +29,10 @@ SHOWN = {
 
 def cells(method):
     if method == "grid":
-        options = {"search": bd.grid_search, "grid": 1024, "data_sets": 400}
+        options = {"search": bd.grid_search, "data_sets": 400}
         return [
-            (name, estimator, options | {"bootstrap": replicates})
-            for estimator, replicates in [("ipw", 500), ("dr", 200)]
+            (name, estimator, options | {"grid": regimes, "bootstrap": replicates})
+            for estimator, regimes, replicates in [("ipw", 1024, 500), ("dr", 400, 200)]
             for name in MECHANISMS
         ]
     # `value` does not depend on sample paths, so few are drawn.
