@@ -14,7 +14,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
 from bayesdtr.runtime.errors import InputError
-from bayesdtr.search.parameters import Choice, Integer, Parameter
+from bayesdtr.search.parameters import Choice, Integer, Parameter, Real
 
 type Canvas = Figure | SubFigure
 
@@ -125,6 +125,13 @@ def label_parameter(ax: Axes, side: str, name: str, parameter: Parameter) -> Non
     elif parameter.log:
         ax.set(**{f"{side}scale": "log"})
         _plain_log_ticks(axis, np.log10(parameter.high / parameter.low))
+
+
+def thin_ticks(axis: Axis, parameter: Parameter) -> None:
+    """For a short axis, where Matplotlib's count of ticks assumes labels of three characters."""
+    if isinstance(parameter, Real) and not parameter.log:
+        long = parameter.high >= 1e4 or parameter.high - parameter.low < 0.05
+        axis.set_major_locator(MaxNLocator(3 if long else 4, steps=[1, 2, 4, 5, 10]))
 
 
 def _plain_log_ticks(axis: Axis, decades: float) -> None:

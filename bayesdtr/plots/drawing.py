@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
+from matplotlib.ticker import FixedLocator
 from scipy.stats import norm
 
 from bayesdtr.plots.canvas import Canvas, canvas, ink, label_parameter, legend, panels, paper, text
@@ -157,11 +158,12 @@ def _heights(view: View, ax: Axes) -> Any:
     cut = view.cut(view.columns)
     heights = np.ma.masked_invalid(cut.shaped(view.landscape.height(cut.points)))
     if np.ma.is_masked(heights):
-        hatched: dict[str, Any] = {"hatch": "///", "fill": False, "color": "0.7", "linewidth": 0}
-        corners = [0, 1, 1, 0], [0, 0, 1, 1]
-        ax.fill(*corners, transform=ax.transAxes, zorder=0, label="Not supported", **hatched)
+        _hatch(ax, "Not supported" + " or not in the grid" * bool(view.landscape.lattice))
     parameters = [view.parameter(column)[1] for column in view.columns]
     edges = list(map(_edges, cut.axes, parameters))
+    for axis, centres in zip((ax.xaxis, ax.yaxis), cut.axes, strict=True):
+        if len(centres) == 1 and view.landscape.lattice:
+            axis.set_major_locator(FixedLocator(centres.tolist()))  # the cell is that one value
     if not heights.count():
         raise InputError("The data support no regime in this plane. Choose another with at=.")
     if np.ptp(heights.compressed()) <= 1e-9 * np.abs(heights).max():
@@ -175,6 +177,12 @@ def _heights(view: View, ax: Axes) -> Any:
         # Cells, since contours would invent values between those that exist.
         return ax.pcolormesh(*edges, heights, rasterized=True)
     return ax.contourf(*cut.axes, heights, levels=14)
+
+
+def _hatch(ax: Axes, label: str) -> None:
+    """Behind everything, so that it shows only where nothing is drawn."""
+    look: dict[str, Any] = {"hatch": "///", "fill": False, "color": "0.7", "linewidth": 0}
+    ax.fill([0, 1, 1, 0], [0, 0, 1, 1], transform=ax.transAxes, zorder=0, label=label, **look)
 
 
 def _edges(centres: Floats, parameter: Parameter) -> Floats:

@@ -10,7 +10,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgba
 
-from bayesdtr.plots.canvas import Canvas, canvas, ink, label_parameter, label_shares, legend
+from bayesdtr.plots.canvas import (
+    Canvas,
+    canvas,
+    ink,
+    label_parameter,
+    label_shares,
+    legend,
+    thin_ticks,
+)
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.search.parameters import Choice, Parameter, Real
@@ -67,9 +75,7 @@ def marginal(
         ax.stairs(shares, edges, fill=True, color="C0")
     ax.axvline(mark[1], color=ink(), linestyle="--", linewidth=1, label=mark[0])
     label_parameter(ax, "x", name, parameter)
-    if isinstance(parameter, Real) and not parameter.log:
-        # Matplotlib's count of ticks assumes short labels.
-        ax.locator_params(axis="x", nbins=3 if parameter.high >= 1e4 else 4)
+    thin_ticks(ax.xaxis, parameter)
     ax.update_datalim([(parameter.low, 0), (parameter.high, 0)])
     ax.autoscale_view()
     label_shares(ax.yaxis)

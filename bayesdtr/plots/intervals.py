@@ -69,7 +69,8 @@ def _forest(
             f"This plot shows 1 to {MOST_ROWS} rows; there are {len(rows):,}. Evaluate fewer "
             "regimes, or draw a whole family with bd.plots.surface(study)."
         )
-    names, samples, colours = zip(*rows, strict=True)
+    _, samples, colours = zip(*rows, strict=True)
+    names = [f"{name} (no value)" if np.isnan(row).any() else name for name, row, _ in rows]
     lines = max(text(name, 28).count("\n") for name in names) + 1
     figure = canvas(figure, height=1.5 + (0.18 + 0.14 * lines) * len(rows))
     ax, places = figure.subplots(), np.arange(len(rows))

@@ -8,7 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.colors import to_hex
 
-from bayesdtr.plots.canvas import Canvas, canvas, ink, label_parameter, text
+from bayesdtr.plots.canvas import Canvas, canvas, ink, label_parameter, text, thin_ticks
 from bayesdtr.plots.drawing import View, finish
 from bayesdtr.plots.landscape import Names, held
 from bayesdtr.plots.sources import Source, check_estimator, landscape_of
@@ -87,7 +87,9 @@ def surface_3d(
         look = {"s": 10} if name == "Evaluated" else {"s": 200, "marker": "*", "facecolor": "C1"}
         ax.scatter(*rows.T, label=name, depthshade=False, **{"facecolor": ink()} | look)
     for side, column in zip("xy", view.columns, strict=True):
-        label_parameter(ax, side, *view.parameter(column))
+        name, parameter = view.parameter(column)
+        label_parameter(ax, side, name, parameter)
+        thin_ticks(getattr(ax, f"{side}axis"), parameter)
     ax.set(zlabel=text(view.landscape.quantity, 26), title=view.landscape.name)
     ax.tick_params(labelsize="small", pad=1)
     ax.xaxis.labelpad = ax.yaxis.labelpad = ax.zaxis.labelpad = 8
@@ -128,7 +130,7 @@ def rotatable_surface(
     note = held(landscape.space, view.columns, view.anchor) if sheet else ""
     return figure.update_layout(
         title={"text": landscape.name, "subtitle": {"text": _literal(note)}},
-        scene=scene | {"zaxis": {"title": _literal(landscape.quantity)}},
+        scene=scene | {"zaxis": {"title": _in_scene(landscape.quantity)}},
         scene_aspectratio={"x": 1, "y": 1, "z": 0.7},
         scene_camera_eye={"x": -1.1, "y": -1.6, "z": 0.8},
         modebar_remove=["sendChartToCloud"],  # one click should not publish a study's results
@@ -144,10 +146,17 @@ def _literal(label: object) -> str:
     return html.escape(str(label), quote=False).replace("$", "&#36;")
 
 
+def _in_scene(label: object) -> str:
+    """A scene reads tags but not entities, so a zero-width space has to break the tags."""
+    return str(label).replace("<", "<\N{ZERO WIDTH SPACE}")
+
+
 def _plotly_axis(name: str, parameter: Parameter) -> dict[str, Any]:
-    scale = "log" if getattr(parameter, "log", False) else "linear"
-    axis: dict[str, Any] = {"title": _literal(name), "type": scale}
+    axis: dict[str, Any] = {"title": _in_scene(name)}
     if isinstance(parameter, Choice):
-        axis["tickvals"] = list(range(parameter.levels))
-        axis["ticktext"] = [_literal(option) for option in parameter.options]
+        labels = [_in_scene(option) for option in parameter.options]
+        return axis | {"tickvals": list(range(parameter.levels)), "ticktext": labels}
+    if getattr(parameter, "log", False):  # where Plotly would label 200 as a small 2
+        labels = [f"{value:.3g}" for value in np.geomspace(parameter.low, parameter.high, 5)]
+        return axis | {"type": "log", "tickvals": list(map(float, labels)), "ticktext": labels}
     return axis

@@ -114,7 +114,7 @@ def test_regimes_that_the_search_ruled_out_are_blank():
     )
     ax = bd.plots.surface(result, study=study).axes[0]
     assert only(ax, QuadMesh).get_array().count() == result.idata["search"].sizes["point"] < 45
-    assert artist(ax, "Not supported").get_hatch()
+    assert artist(ax, "Not supported or not in the grid").get_hatch()
 
 
 def test_an_emulator_is_blank_where_the_study_gives_no_support():
@@ -177,7 +177,7 @@ def test_three_dimensional_views_hold_the_surface():
 
 def test_rotatable_labels_hold_no_markup():
     scene = bd.plots.rotatable_surface(examples.odd_gridded(), ["drug", "cut"]).layout.scene
-    assert scene.xaxis.ticktext == ("&lt;b&gt;new&lt;/b&gt;", "&#36;x^&#36;")
+    assert scene.xaxis.ticktext == ("<\u200bb>new<\u200b/b>", "$x^$")
     assert scene.yaxis.type == "log"
 
 
