@@ -61,7 +61,8 @@ def target_fit(
     for ax, name in zip(axes, names, strict=True):
         _one_target(ax, table[table.index.get_level_values("target") == name], level, sets)
         ax.set_title(text(name, 26), fontsize="medium")
-        ax.yaxis.set_major_formatter("{x:.6g}")  # an offset would run into the title
+        # An exponent or offset above the axis would run into the title.
+        ax.ticklabel_format(axis="y", style="plain", useOffset=False)
     label_rows(figure, "Difference from target, in SEs" if standardized else "Output")
     legend(figure)
     return figure

@@ -42,11 +42,8 @@ def regime_values(result: Result | Evaluation) -> Draws:
     return {"Recommended regime": posterior["value"].values.ravel()}
 
 
-def comparator_values(result: Result | Evaluation) -> Draws:
-    posterior = posterior_of(result)
-    if isinstance(result, Evaluation):
-        return along(posterior["comparator_value"], "comparator")
-    return along(posterior["value"] - posterior["gain"], "comparator")
+def comparator_values(evaluation: Evaluation) -> Draws:
+    return along(posterior_of(evaluation)["comparator_value"], "comparator")
 
 
 def gains_over_comparators(result: Result) -> Draws:

@@ -19,14 +19,18 @@ MOST_ROWS = 100
 def values(
     result: Result | Evaluation, *, ci_prob: float = 0.95, figure: Canvas | None = None
 ) -> Canvas:
-    """Each regime's value beside the comparators'. The intervals are not paired, so they can
-    overlap where `gains` shows a clear difference."""
-    groups = [(draws.regime_values(result), "C0")]
+    """Each regime's value beside the comparators'. To compare them use `gains`, which is paired.
+
+    A search keeps only the comparators' estimates, so there they have no interval.
+    """
+    regimes = draws.regime_values(result), "C0"
     if isinstance(result, Result):
-        apparent = draws.posterior_of(result)["apparent_value"].values.ravel()
-        groups.append(({"Apparent value (optimistic)": apparent}, "C1"))
-    groups.append((draws.comparator_values(result), "0.55"))
-    figure, ax = _forest(groups, ci_prob, figure)
+        peak = draws.posterior_of(result)["apparent_value"].values.ravel()
+        apparent = {"Apparent value (optimistic)": peak}, "C1"
+        figure, ax = _forest([regimes, apparent], result.about("comparators"), ci_prob, figure)
+    else:
+        comparators = draws.comparator_values(result), "0.55"
+        figure, ax = _forest([regimes, comparators], {}, ci_prob, figure)
     ax.set_xlabel(text(mean_of(*draws.outcome_and_direction(result))))
     return figure
 
@@ -51,7 +55,7 @@ def gains(
     else:
         raise InputError(f"reference={reference!r} is for a result of bd.evaluate. Leave it out.")
     outcome, direction = draws.outcome_and_direction(result)
-    figure, ax = _forest([(rows, "C0")], ci_prob, figure)
+    figure, ax = _forest([(rows, "C0")], {}, ci_prob, figure)
     ax.axvline(0, color=ink(), linestyle="--", linewidth=1)
     ax.set_title(text(what), fontsize="medium")
     favoured = "positive" if direction == "maximize" else "negative"
@@ -60,7 +64,10 @@ def gains(
 
 
 def _forest(
-    groups: list[tuple[draws.Draws, str]], ci_prob: float, figure: Canvas | None
+    groups: list[tuple[draws.Draws, str]],
+    estimates: dict[str, float],
+    ci_prob: float,
+    figure: Canvas | None,
 ) -> tuple[Canvas, Axes]:
     levels = interval_levels(ci_prob)
     rows = [(name, row, colour) for group, colour in groups for name, row in group.items()]
@@ -71,15 +78,19 @@ def _forest(
         )
     _, samples, colours = zip(*rows, strict=True)
     names = [f"{name} (no value)" if np.isnan(row).any() else name for name, row, _ in rows]
+    names += estimates
     lines = max(text(name, 28).count("\n") for name in names) + 1
-    figure = canvas(figure, height=1.5 + (0.18 + 0.14 * lines) * len(rows))
+    figure = canvas(figure, height=1.5 + (0.18 + 0.14 * lines) * len(names))
     ax, places = figure.subplots(), np.arange(len(rows))
     median, lower, upper, first, third = np.quantile(samples, [*levels, 0.25, 0.75], axis=1)
     style: dict[str, Any] = {"colors": colours, "capstyle": "butt"}
     ax.hlines(places, lower, upper, linewidth=1.5, label=f"{100 * ci_prob:g}% interval", **style)
     ax.hlines(places, first, third, linewidth=5, label="50% interval", **style)
     ax.plot(median, places, "o", color=ink(), markersize=5, label="Median")
+    if estimates:
+        below = range(len(rows), len(names))
+        ax.plot(list(estimates.values()), below, "D", color="0.55", markersize=5, label="Estimate")
     label_categories(ax.yaxis, names)
-    ax.set_ylim(len(rows) - 0.4, -0.6)
+    ax.set_ylim(len(names) - 0.4, -0.6)
     legend(figure)
     return figure, ax

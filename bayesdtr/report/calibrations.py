@@ -164,7 +164,7 @@ def _parameters(result: Calibration) -> list[Block]:
         drawn = picture("Parameters", caption, plots.optimum, result)
     modes, ridges = result.modes, result.ridges
     found = (
-        f"The sets form {counted(len(modes), 'mode')}, with {counted(len(ridges), 'ridge')}: the "
+        f"The sets form {counted(len(modes), 'mode')} and {counted(len(ridges), 'ridge')}: the "
         f"targets {'identify' if result.identifiable else 'do not identify'} the parameters."
     )
     blocks: list[Block] = [Paragraph(found), drawn]

@@ -129,7 +129,8 @@ def _results(result: Result) -> list[Block]:
             "noisy estimates makes it too favourable: report the corrected value. Intervals are "
             f"equal-tailed, from {result.about('settings')['replicates']:,} replicates of the "
             "Bayesian bootstrap, each with a whole search of its own. The Monte Carlo error is the "
-            "largest for the median and the interval's ends; more replicates shrink it.",
+            "largest for the median and the interval's ends; more replicates shrink it. A gain's "
+            "interval is widened where few patients carry it.",
             "aside",
         ),
         search_pictures.gains(result),

@@ -30,10 +30,17 @@ def test_gains_say_which_way_is_better():
 
 def test_values_set_the_apparent_value_apart():
     result = examples.gridded()
-    labels, drawn = forest(bd.plots.values(result))
+    figure = bd.plots.values(result)
+    labels, drawn = forest(figure)
     assert labels[:2] == ["Recommended regime", "Apparent value (optimistic)"]
-    assert_allclose(drawn[:2], result.summary().loc[["value", "apparent_value"]].iloc[:, :3])
-    assert_allclose(drawn[2:, 0], list(result.about("comparators").values()), atol=0.05)
+    assert_allclose(drawn, result.summary().loc[["value", "apparent_value"]].iloc[:, :3])
+    estimates = artist(figure.axes[0], "Estimate").get_xdata()
+    assert dict(zip(labels[2:], estimates, strict=True)) == result.about("comparators")
+
+
+def test_an_evaluations_values_match_its_summary():
+    evaluation = examples.evaluated()
+    assert_allclose(forest(bd.plots.values(evaluation))[1], evaluation.summary().iloc[:, :3])
 
 
 @pytest.mark.parametrize("reference", ["observed care", "nobody"])

@@ -49,8 +49,8 @@ const pause = () => new Promise(done => setTimeout(done, 80));
 await pause();
 const scene = frame.document.querySelector(".plotly-graph-div")._fullLayout.scene._scene;
 const canvas = frame.document.querySelector(".gl-container canvas"), before = scene.getCamera().eye;
-for (const [type, x] of [["mousedown", 300], ["mousemove", 310], ["mousemove", 450]]) {
-  const event = {clientX: x, clientY: 300, buttons: 1, bubbles: true};
+for (const [type, x] of [["mousedown", 60], ["mousemove", 65], ["mousemove", 120]]) {
+  const event = {clientX: x, clientY: 110, buttons: 1, bubbles: true};
   canvas.dispatchEvent(new frame.MouseEvent(type, event));
   await pause();
 }
@@ -106,8 +106,10 @@ def test_reports_show_whole_in_wide_and_narrow_windows(browse, tmp_path):
 
 
 def test_a_saved_surface_turns_with_the_mouse(browse, tmp_path):
-    bd.plots.rotatable_surface(examples.gridded()).write_html(tmp_path / "surface.html")
-    seen = browse([("surface.html", 700)], DRAG)
+    # Small, since every frame is drawn in software.
+    figure = bd.plots.rotatable_surface(examples.gridded()).update_layout(height=200)
+    figure.write_html(tmp_path / "surface.html")
+    seen = browse([("surface.html", 300)], DRAG)
     assert abs(seen["after"]["x"] - seen["before"]["x"]) > 0.1
     assert seen["buttons"]
     assert not [title for title in seen["buttons"] if re.search("share|cloud", title, re.I)]
