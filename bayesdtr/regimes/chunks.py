@@ -12,5 +12,7 @@ def chunks(count: int, elements_each: int, budget: int = MEMORY_ELEMENTS) -> lis
 
 def replicate_blocks(replicates: int, patients: int, stages: int) -> list[range]:
     """Indices of the replicates to refit together; a surface holds a few arrays for each stage."""
-    blocks = chunks(replicates, patients * stages, 2 * MEMORY_ELEMENTS)
+    # Blocks larger than the matrix products need cost more in fresh memory than they save.
+    size, enough = patients * stages, max(128 * patients * stages, 32 * CACHE_ELEMENTS)
+    blocks = chunks(replicates, size, min(enough, 2 * MEMORY_ELEMENTS))
     return [range(replicates)[block] for block in blocks]

@@ -10,6 +10,7 @@ from bayesdtr.regimes.study import Study
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.runtime.storage import load_tree
 from tests.regimes import known_truths as truths
+from tests.studies import evaluate_coverage
 
 
 def test_a_proportion_has_its_beta_posterior():
@@ -43,6 +44,17 @@ def test_contrasts_are_paired_and_follow_the_direction():
     assert len(result.contrasts("observed care")) == 2
     with pytest.raises(InputError, match="Did you mean 'old'"):
         result.contrasts("olde")
+
+
+@pytest.mark.parametrize("design", evaluate_coverage.DESIGNS)
+@pytest.mark.parametrize("estimator", evaluate_coverage.ESTIMATORS)
+def test_the_coverage_study_measures_the_intervals_of_evaluate(design, estimator):
+    case = getattr(truths, design)(400, np.random.default_rng(0))
+    result = evaluate(case.study, case.regime, estimator=estimator, bootstrap=20, random_seed=3)
+    draws = evaluate_coverage.draws(case, estimator, 20, seed=3)
+    np.testing.assert_allclose(result.idata.posterior["value"].values.ravel(), draws, atol=1e-12)
+    interval = result.summary().iloc[0][["lower", "upper"]]
+    np.testing.assert_allclose(interval, np.quantile(draws, [0.025, 0.975]), atol=1e-12)
 
 
 def test_a_seed_fixes_each_replicate_and_none_is_dropped():

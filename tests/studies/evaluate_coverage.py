@@ -16,16 +16,18 @@ DESIGNS = ("chain", "dropout", "clustered", "surveyed", "smart", "three_arms", "
 ESTIMATORS = ("ipw", "dr")
 
 
+def draws(case: known_truths.Case, estimator: str, replicates: int, seed: int) -> np.ndarray:
+    """The draws of `evaluate`, spared its comparators and diagnostics; a test holds them equal."""
+    weights = replicate_weights(case.study, seed, range(replicates))
+    surface = as_estimator(estimator).prepare(case.study).surface(weights)
+    return surface.values(case.study.space.points(case.regime)).ravel()
+
+
 def covered(design: str, index: int, options: argparse.Namespace) -> list[bool]:
-    """The draws are those of `evaluate(..., random_seed=index)`, without its comparators."""
     case = getattr(known_truths, design)(options.patients, stream(options.seed, design, index))
-    weights = replicate_weights(case.study, index, range(options.replicates))
-    point, hits = case.study.space.points(case.regime), []
-    for name in ESTIMATORS:
-        draws = as_estimator(name).prepare(case.study).surface(weights).values(point)
-        lower, upper = np.quantile(draws, [0.025, 0.975])
-        hits.append(lower <= case.truth <= upper)
-    return hits
+    samples = [draws(case, name, options.replicates, index) for name in ESTIMATORS]
+    lower, upper = np.quantile(samples, [0.025, 0.975], axis=1)
+    return list((lower <= case.truth) & (case.truth <= upper))
 
 
 def main() -> None:

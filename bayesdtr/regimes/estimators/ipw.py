@@ -1,28 +1,31 @@
 """Inverse probability weighting: the weighted mean outcome of a regime's followers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import chunks
+from bayesdtr.regimes.chunks import MEMORY_ELEMENTS, chunks
+from bayesdtr.regimes.estimators.followers import FollowerSums
 from bayesdtr.regimes.estimators.weighting import (
     AssignmentSurface,
     check_max_weight,
-    follower_sums,
     following,
+    outcome_sums,
     ratio,
     truncated,
     weighting_notices,
 )
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.weights import with_mean_one
-from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study
+
+_MANY_REGIMES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,34 +60,59 @@ class IPW:
         return PreparedIPW(study, self)
 
 
-@dataclass(frozen=True)
 class PreparedIPW:
-    study: "Study"
-    options: IPW
+    def __init__(self, study: "Study", options: IPW) -> None:
+        self.study, self.options = study, options
+        self._kept: FollowerSums | None = None
 
     def surface(self, weights: Floats) -> "IPWSurface":
-        return IPWSurface(self.study, with_mean_one(weights), self.options)
+        return IPWSurface(self, with_mean_one(weights))
 
     def notices(self) -> list[str]:
         return weighting_notices(self.study, self.options.max_weight)
 
+    def follower_sums(self, regimes: Floats) -> Iterator[FollowerSums]:
+        """For each block of regimes. Every replicate asks about the same grid, and who follows it
+        does not depend on the weights, so the largest block so far is kept."""
+        patients = self.study.n_patients
+        for block in chunks(len(regimes), max(patients, 8192), 16 * MEMORY_ELEMENTS):
+            sums = kept = self._kept
+            if sums is None or not np.array_equal(sums.regimes, regimes[block]):
+                sums = FollowerSums(regimes[block], self._follows, patients)
+            if kept is None or len(sums.regimes) >= len(kept.regimes):
+                self._kept = sums
+            yield sums
+
+    def _follows(self, regimes: Floats) -> Booleans:
+        return following(self.study, self.study.assign(regimes))[-1]
+
 
 class IPWSurface(AssignmentSurface):
-    def __init__(self, study: "Study", weights: Floats, options: IPW) -> None:
-        super().__init__(study, weights)
-        self._normalized = options.normalized
-        *_, inverse = study.probabilities.inverse(weights)
-        self._combined = truncated(inverse, options.max_weight)
+    def __init__(self, prepared: PreparedIPW, weights: Floats) -> None:
+        super().__init__(prepared.study, weights)
+        self._prepared, self._outcome = prepared, self.study.outcome
+        *_, inverse = self.study.probabilities.inverse(weights)
+        self._combined = truncated(inverse, prepared.options.max_weight)
         self._combined *= weights
 
     def total_weights(self, regimes: Floats) -> Floats:
         """The followers' total weight, shaped (replicate, regime)."""
-        blocks = chunks(len(regimes), self._elements_per_regime())
-        follows = (following(self.study, self.study.assign(regimes[b]))[-1] for b in blocks)
-        return np.hstack([self._combined @ each.T.astype(float) for each in follows])
+        return self._sums(regimes)[0]
+
+    def values(self, regimes: Floats) -> Floats:
+        if len(regimes) < _MANY_REGIMES:
+            return super().values(regimes)
+        return self._mean(*self._sums(regimes))
+
+    def _sums(self, regimes: Floats) -> Floats:
+        blocks = self._prepared.follower_sums(regimes)
+        return np.concatenate([sums(self._combined, self._outcome) for sums in blocks], axis=2)
 
     def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
-        follows = following(self.study, assigned)[-1]
-        total, outcome = follower_sums(self._combined, self.study.outcome, follows)
-        divisor = total if self._normalized else np.sign(total) * self.study.n_patients
-        return ratio(outcome, divisor)
+        followers = following(self.study, assigned)[-1].astype(float)
+        total = self._combined @ followers.T
+        return self._mean(total, outcome_sums(self._combined, self._outcome, followers))
+
+    def _mean(self, total: Floats, outcome: Floats) -> Floats:
+        normalized = self._prepared.options.normalized
+        return ratio(outcome, total if normalized else np.sign(total) * self.study.n_patients)

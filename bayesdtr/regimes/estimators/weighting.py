@@ -18,9 +18,6 @@ if TYPE_CHECKING:
 
 FEW_CLUSTERS = 30
 
-_WORTH_SHARING = 8  # replicates, and regimes
-_RUN_OF_REGIMES = 128
-
 
 def check_max_weight(max_weight: float | None) -> None:
     if max_weight is not None and not (is_number(max_weight) and max_weight > 1):
@@ -39,32 +36,12 @@ def following(study: "Study", assigned: Sequence[Codes]) -> list[Booleans]:
     return so_far
 
 
-def follower_sums(weights: Floats, outcome: Floats, follows: Booleans) -> tuple[Floats, Floats]:
-    """The followers' total weight and weighted outcome, each shaped (replicate, regime).
-
-    Neighbours on a grid share most followers. Those whom a run of regimes shares are summed once,
-    and only the others enter the matrix product.
-    """
-    if min(len(weights), len(follows)) < _WORTH_SHARING:
-        return _dense_sums(weights, outcome, follows)
-    runs = chunks(len(follows), 1, _RUN_OF_REGIMES)
-    shared = np.array([follows[run].all(axis=0) for run in runs])
-    sums = np.repeat(
-        _dense_sums(weights, outcome, shared), [r.stop - r.start for r in runs], axis=2
-    )
-    for run, common in zip(runs, shared, strict=True):
-        rest = np.flatnonzero(follows[run].any(axis=0) & ~common)
-        sums[:, :, run] += _dense_sums(
-            weights.take(rest, axis=1), outcome[rest], follows[run].take(rest, axis=1)
-        )
-    return sums[0], sums[1]
-
-
-def _dense_sums(weights: Floats, outcome: Floats, follows: Booleans) -> tuple[Floats, Floats]:
-    followers = follows.astype(float)
-    total = weights @ followers.T
-    followers *= outcome
-    return total, weights @ followers.T
+def outcome_sums(weights: Floats, outcome: Floats, members: Floats) -> Floats:
+    """The weighted outcome of each row of `members`, shaped (replicate, row). `outcome` has an
+    entry for each patient, or a row of them for each replicate."""
+    if outcome.ndim == 1:
+        return weights @ (members * outcome).T
+    return (weights * outcome) @ members.T
 
 
 def truncated(inverse: Floats, max_weight: float | None) -> Floats:

@@ -5,17 +5,19 @@ leave out class 0, whose logit is 0.
 """
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 from bayesdtr.regimes.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.regimes.nuisance.design import TINY_PENALTY, weighted_grams
-from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 
 _MAX_STEPS = 200
 _MAX_HALVINGS = 40
 _TOLERANCE = 1e-9  # on the Newton decrement; the step taken after it squares the error
 _SEPARATED = 1e-6
+_LARGEST_INVERSE = 1e30
 
 
 class Logistic:
@@ -35,18 +37,23 @@ class Logistic:
         self.classes = classes.astype(float)
         self.offered = offered
         self.penalty = np.broadcast_to(penalty, (len(classes) - 1, design.shape[1]))
+        self._extremes = abs(design).max(axis=0, initial=0)
+        # With two classes, a design signed by class gives the log odds against each patient's own.
+        binary = len(classes) == 2 and offered is None
+        self._against = np.where(classes[0], self.design.T, -self.design.T) if binary else None
         self.start = np.zeros(self.penalty.shape)
         self.start = self.fit(weights[None])[0]
 
     def fit(self, weights: Floats) -> Floats:
         coefficients = np.repeat(self.start[None], len(weights), axis=0)
         active = np.arange(len(weights) if self.start.size else 0)
-        for _ in range(_MAX_STEPS):
+        for taken in range(_MAX_STEPS):
             if not len(active):
                 break
-            rows = weights if len(active) == len(weights) else weights[active]
-            step, decrement = self._newton_step(coefficients[active], rows)
-            coefficients[active] += self._damped(coefficients[active], step, rows, decrement)
+            current = coefficients[active]
+            step, decrement = self._newton_step(current, weights, active, shared=not taken)
+            self._damp(step, current, weights, active, decrement > _TOLERANCE)
+            coefficients[active] += step
             active = active[decrement > _TOLERANCE]
         return coefficients
 
@@ -65,64 +72,110 @@ class Logistic:
         odds = np.exp(odds - odds.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
-    def likelihoods(self, coefficients: Floats) -> Floats:
-        """The probability of each patient's own class, shaped (replicate, patient)."""
-        own = np.empty((len(coefficients), len(self.design)))
-        for rows in self._tiles(len(coefficients)):
-            chances = self.probabilities(coefficients, rows)
-            own[:, rows] = np.einsum("bcn,cn->bn", chances, self.classes[:, rows])
-        return np.maximum(own, 1e-30, out=own)
+    def inverse_likelihoods(self, coefficients: Floats) -> Iterator[tuple[slice, slice, Floats]]:
+        """Tiles of replicates and patients, with one over the probability of each one's class."""
+        for batch, rows in self._tiles(len(coefficients)):
+            if self._against is None:
+                chances = self.probabilities(coefficients[batch], rows)
+                own = np.einsum("bcn,cn->bn", chances, self.classes[:, rows])
+                yield batch, rows, 1 / np.maximum(own, 1 / _LARGEST_INVERSE)
+            else:
+                yield batch, rows, self._binary_inverse(coefficients[batch], rows)
+
+    def _binary_inverse(self, coefficients: Floats, rows: slice) -> Floats:
+        assert self._against is not None
+        odds, limit = coefficients[:, 0] @ self._against[:, rows], np.log(_LARGEST_INVERSE)
+        if (abs(coefficients) @ self._extremes).max() > limit:
+            np.minimum(odds, limit, out=odds)
+        np.exp(odds, out=odds)
+        odds += 1
+        return odds
 
     def separated(self) -> int:
         """For how many patients the observed fit rules out a class that is open to them."""
         ruled_out = self.probabilities(self.start[None])[0] < _SEPARATED
         return int((ruled_out if self.offered is None else ruled_out & self.offered).any(0).sum())
 
-    def _tiles(self, replicates: int) -> list[slice]:
-        return chunks(len(self.design), min(replicates, 256), 2 * CACHE_ELEMENTS)
+    def _tiles(self, replicates: int) -> Iterator[tuple[slice, slice]]:
+        """Replicates and patients that fit in the cache. A wide design takes more replicates at
+        once, as they share the products of its columns."""
+        height = min(replicates, 16 * self.design.shape[1], 512)
+        runs = chunks(len(self.design), min(height, 128), CACHE_ELEMENTS)
+        return itertools.product(chunks(replicates, 1, height), runs)
 
     def _logits(self, coefficients: Floats, rows: slice) -> Floats:
         replicates, classes, columns = coefficients.shape
         logits = coefficients.reshape(replicates * classes, columns) @ self.design[rows].T
         return logits.reshape(replicates, classes, logits.shape[1])
 
-    def _newton_step(self, coefficients: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    def _newton_step(
+        self, coefficients: Floats, weights: Floats, active: Integers, *, shared: bool
+    ) -> tuple[Floats, Floats]:
+        """For the `active` rows of `weights`; with `shared`, all have the same coefficients."""
         replicates, classes, columns = coefficients.shape
         score = -self.penalty * coefficients
         information = np.zeros((replicates, classes, columns, classes, columns))
-        for rows in self._tiles(replicates):
-            design, chances = self.design[rows], self.probabilities(coefficients, rows)[:, 1:]
-            for j in range(classes):
-                score[:, j] += (
-                    weights[:, rows] * (self.classes[j + 1, rows] - chances[:, j])
-                ) @ design
-            for j, k in itertools.combinations_with_replacement(range(classes), 2):
-                curvature = weights[:, rows] * chances[:, j] * ((j == k) - chances[:, k])
-                information[:, j, :, k] += weighted_grams(design, curvature)
-                information[:, k, :, j] = information[:, j, :, k]
+        add = self._add_multinomial if self._against is None else self._add_binary
+        for batch, rows in self._tiles(replicates):
+            tile = weights[batch if replicates == len(weights) else active[batch], rows]
+            at = coefficients[:1] if shared else coefficients[batch]
+            add(score[batch], information[batch], at, tile, rows)
         matrices = information.reshape(replicates, self.penalty.size, -1)
         matrices += np.diag(self.penalty.ravel())
         step = np.linalg.solve(matrices, score.reshape(replicates, -1, 1)).reshape(score.shape)
         return step, (step * score).sum(axis=(1, 2))
 
-    def _damped(self, start: Floats, step: Floats, weights: Floats, decrement: Floats) -> Floats:
+    def _add_binary(
+        self, score: Floats, information: Floats, at: Floats, weights: Floats, rows: slice
+    ) -> None:
+        assert self._against is not None
+        own = self._binary_inverse(at, rows)
+        np.divide(1, own, out=own)
+        terms = np.subtract(1, own)
+        terms = np.multiply(terms, weights, out=terms if len(at) == len(weights) else None)
+        score[:, 0] -= terms @ self._against[:, rows].T
+        terms *= own
+        information[:, 0, :, 0] += weighted_grams(self.design[rows], terms)
+
+    def _add_multinomial(
+        self, score: Floats, information: Floats, at: Floats, weights: Floats, rows: slice
+    ) -> None:
+        design, chances = self.design[rows], self.probabilities(at, rows)[:, 1:]
+        for j in range(score.shape[1]):
+            score[:, j] += (weights * (self.classes[j + 1, rows] - chances[:, j])) @ design
+        for j, k in itertools.combinations_with_replacement(range(score.shape[1]), 2):
+            curvature = weights * (chances[:, j] * ((j == k) - chances[:, k]))
+            information[:, j, :, k] += weighted_grams(design, curvature)
+            information[:, k, :, j] = information[:, j, :, k]
+
+    def _damp(
+        self, step: Floats, start: Floats, weights: Floats, active: Integers, moving: Booleans
+    ) -> None:
         """Halve steps until they lower the loss. A Newton step that changes no log odds by more
         than 1 always does, which spares nearly every evaluation of the loss."""
-        reach = np.zeros(len(step))
-        for rows in self._tiles(len(step)):
-            reach = np.maximum(reach, abs(self._logits(step, rows)).max(axis=(1, 2)))
-        risky = np.flatnonzero((reach * min(step.shape[1], 2) > 1) & (decrement > _TOLERANCE))
+        safe = 1 / min(step.shape[1], 2)
+        risky = np.flatnonzero(moving & ((abs(step) @ self._extremes).max(axis=1) > safe))
+        if len(risky):  # by a bound, so far
+            risky = risky[self._reach(step[risky]) > safe]
         if not len(risky):
-            return step
-        before = self._loss(start[risky], weights[risky])
+            return
+        before = self._loss(start[risky], weights[active[risky]])
         for _ in range(_MAX_HALVINGS):
-            worse = self._loss(start[risky] + step[risky], weights[risky]) > before
+            worse = self._loss(start[risky] + step[risky], weights[active[risky]]) > before
             risky, before = risky[worse], before[worse]
             if not len(risky):
                 break
             step[risky] /= 2
-        return step
+
+    def _reach(self, step: Floats) -> Floats:
+        reach = np.zeros(len(step))
+        for batch, rows in self._tiles(len(step)):
+            changes = abs(self._logits(step[batch], rows))
+            reach[batch] = np.maximum(reach[batch], changes.max(axis=(1, 2)))
+        return reach
 
     def _loss(self, coefficients: Floats, weights: Floats) -> Floats:
-        fit = np.einsum("bn,bn->b", weights, np.log(self.likelihoods(coefficients)))
-        return (self.penalty * coefficients**2).sum(axis=(1, 2)) / 2 - fit
+        loss = (self.penalty * coefficients**2).sum(axis=(1, 2)) / 2
+        for batch, rows, inverse in self.inverse_likelihoods(coefficients):
+            loss[batch] += np.einsum("bn,bn->b", weights[batch, rows], np.log(inverse))
+        return loss

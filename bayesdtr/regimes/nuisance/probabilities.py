@@ -46,7 +46,9 @@ class _ClassModel:
 
     def divide(self, target: Floats, weights: Floats) -> None:
         """Divide `target` by the probability of each patient's own class, refitted."""
-        target[:, self.rows] /= self._model.likelihoods(self._model.fit(weights[:, self.rows]))
+        coefficients = self._model.fit(weights[:, self.rows])
+        for batch, rows, inverse in self._model.inverse_likelihoods(coefficients):
+            target[batch, rows if isinstance(self.rows, slice) else self.rows[rows]] *= inverse
 
     def notices(self) -> list[str]:
         notices = dropped_notice(self.title, self.dropped)
