@@ -33,7 +33,7 @@ class Checkpoint:
     """`identity` is what the records depend on, as plain data; another run's folder is refused."""
 
     def __init__(self, folder: PathLike, identity: Mapping[str, Any]) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = Path(folder).expanduser().absolute()  # a user's model may change directory
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"The checkpoint {self.folder} is a file. Give a folder.")
         wanted = json.loads(json.dumps({"bayesdtr_format": FORMAT_VERSION, **identity}))
