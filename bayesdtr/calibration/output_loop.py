@@ -20,6 +20,9 @@ from bayesdtr.search.region import Region
 _NEGLIGIBLE_SCORE = 0.01
 _NEGLIGIBLE_GAIN = 0.003  # in chi-square
 _STARTS = 2
+# Times the default prior's length-scales. A few noisy runs cannot tell wiggles from noise, and a
+# disease model's expected outputs seldom wiggle.
+_SMOOTHER = 3.0
 
 
 class OutputLoop(BaseLoop):
@@ -50,6 +53,8 @@ class OutputLoop(BaseLoop):
         inputs, scores, box = self._data()
         if previous and previous.is_current(len(inputs)):
             return previous.conditioned(inputs, scores)
+        if self.noisy and self.emulator.noise == "homoskedastic":
+            box = box._replace(span=_SMOOTHER * box.span)
         # The components should serve the runs that fit, however wild the others are.
         squares = (scores**2).sum(axis=1)
         weights = 1 / np.maximum(squares, np.median(squares) + _NEGLIGIBLE_SCORE)

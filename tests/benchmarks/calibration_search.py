@@ -34,11 +34,11 @@ def least_loss(case) -> float:
     )
 
 
-def our_loss(case, seed: int, budget: int) -> float:
+def our_loss(case, seed: int, budget: int, plan: bd.RunPlan | None = None) -> float:
     few = bd.Sampling(draws=100, chains=1)  # the best point does not depend on the draws
     result = bd.calibrate(
         case.model, case.parameters, case.targets, budget=budget, sampling=few, random_seed=seed,
-        progressbar=False,
+        plan=plan, progressbar=False,
     )  # fmt: skip
     return float(case.loss(**result.best))
 
