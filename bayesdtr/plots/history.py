@@ -17,7 +17,7 @@ def progress(source: Result | Calibration | Search, *, figure: Canvas | None = N
     """Each value in the order of evaluation, the best so far, and the improvement expected."""
     if isinstance(source, Search):
         figure = canvas(figure)
-        ax, direction = figure.subplots(), source._loop.strategy.direction
+        ax, direction = figure.subplots(), source.direction
         _running_best(ax, source.history["value"].to_numpy(), direction, 0)
         ax.set(xlabel="Evaluation", ylabel="Value")
     elif isinstance(source, Calibration):

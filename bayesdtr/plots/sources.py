@@ -183,7 +183,7 @@ def _of_fit(fit: EmulatorFit) -> Landscape:
 
 
 def _of_search(search: Search) -> Landscape:
-    space, history = search._space, search.history
+    space, history = search.space, search.history
     points, values = space.points(history.drop(columns="value")), history["value"].to_numpy()
     known = Landscape(
         space=space,

@@ -63,12 +63,12 @@ class Search:
         acquisition: str = "expected_improvement",
         random_seed: RandomSeed = None,
     ) -> None:
-        self._space = space = Space(parameters)
+        self.space = space = Space(parameters)
         if not len(space) or "value" in space.names:
             raise InputError(
                 f"A search needs parameters, none of them named 'value'; got {list(space.names)}."
             )
-        self.random_seed = resolve_seed(random_seed)
+        self.direction, self.random_seed = direction, resolve_seed(random_seed)
         strategy = Strategy(Region(space), as_emulator(emulator), acquisition, direction)
         self._loop = Loop(strategy, self.random_seed)
         design = Design() if design is None else design
@@ -98,7 +98,7 @@ class Search:
     def ask(self, candidates: Points | None = None) -> dict[str, Any]:
         """The next point to evaluate, from `candidates` if given. Until it is told, later asks keep
         away from it, so that several can be evaluated at once."""
-        among = None if candidates is None else self._space.points(candidates)
+        among = None if candidates is None else self.space.points(candidates)
         point = self._next_in_design() if among is None else None
         point = self._propose(among) if point is None else point
         if point is None:
@@ -106,11 +106,11 @@ class Search:
                 "Every point has been evaluated or asked for; search.best is the best."
             )
         self._loop.pending = np.concatenate([self._loop.pending, point[None]])
-        return self._space.as_dict(point)
+        return self.space.as_dict(point)
 
     def tell(self, point: Mapping[str, Any], value: float | None) -> None:
         """Record a value. None or NaN records a failure, which later points keep away from."""
-        rows = self._space.points(point)
+        rows = self.space.points(point)
         if len(rows) != 1:
             raise InputError(f"tell takes one point at a time; got {len(rows)}.")
         self._loop.record(rows, np.array([_as_value(value, point)]))
@@ -125,7 +125,7 @@ class Search:
                 point = self._propose(watch_plateau=stopping.plateau is not None)
             if point is None:
                 break
-            labels = self._space.as_dict(point)
+            labels = self.space.as_dict(point)
             loop.record(point[None], np.array([_as_value(function(**labels), labels)]))
         return SearchResult(
             self.best, self.best_value, self.history, loop.stopped_by(stopping, start)
@@ -134,7 +134,7 @@ class Search:
     @property
     def history(self) -> pd.DataFrame:
         """Every point told, with its `value`; NaN marks a failure."""
-        return pd.DataFrame(self._space.labels(self._loop.points) | {"value": self._loop.values})
+        return pd.DataFrame(self.space.labels(self._loop.points) | {"value": self._loop.values})
 
     def _informed(self) -> Loop:
         if not self._loop.succeeded.any():
@@ -154,7 +154,7 @@ class Search:
     def best(self) -> dict[str, Any]:
         """The best evaluated point: by its value under "expected_improvement", and under the
         acquisitions for noisy functions by its posterior mean, so that luck does not decide."""
-        return self._space.as_dict(self._leader()[0])
+        return self.space.as_dict(self._leader()[0])
 
     @property
     def best_value(self) -> float:
@@ -166,7 +166,7 @@ class Search:
         """The point with the best posterior mean, evaluated or not."""
         loop = self._informed()
         rng, evaluated = stream(self.random_seed, "best"), loop.points[loop.succeeded]
-        return self._space.as_dict(
+        return self.space.as_dict(
             best_mean(loop.fit.posterior, loop.region, evaluated, loop.strategy.sign, rng)
         )
 
@@ -183,7 +183,7 @@ class Search:
         return self.fit.predict(self._inputs(points))
 
     def _inputs(self, points: Points) -> Floats:
-        return self._loop.encoding.inputs(self._space.points(points))
+        return self._loop.encoding.inputs(self.space.points(points))
 
     @one_blas_thread()
     def acquisition_values(self, points: Points) -> xr.DataArray:
@@ -207,7 +207,7 @@ class Search:
         points, heights = sample_peaks(
             loop.fit.posterior, loop.region, loop.strategy.sign, draws, rng
         )
-        return pd.DataFrame(self._space.labels(points) | {"value": heights})
+        return pd.DataFrame(self.space.labels(points) | {"value": heights})
 
 
 def _as_value(value: Any, point: Mapping[str, Any]) -> float:
