@@ -16,6 +16,8 @@ from .regimes.estimators import DoublyRobust as DoublyRobust
 from .regimes.estimators import GFormula as GFormula
 from .regimes.evaluation import Evaluation as Evaluation
 from .regimes.evaluation import evaluate as evaluate
+from .regimes.learners import CrossFitting as CrossFitting
+from .regimes.learners import Learner as Learner
 from .regimes.mechanism import Mechanism as Mechanism
 from .regimes.optimum.result import Result as Result
 from .regimes.optimum.searches import fit_msm as fit_msm
@@ -28,6 +30,7 @@ from .regimes.stage import Known as Known
 from .regimes.stage import Stage as Stage
 from .regimes.study import Study as Study
 from .regimes.support import SupportLimits as SupportLimits
+from .regimes.survival import Survival as Survival
 from .report.page import write_report as write_report
 from .runtime.compute import Compute as Compute
 from .runtime.errors import BayesDTRWarning as BayesDTRWarning

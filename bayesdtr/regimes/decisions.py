@@ -72,9 +72,9 @@ def _probe_regimes(space: Space) -> Floats:
 
 
 def read_decisions(
-    plans: Sequence[Plan], table: Table, space: Space, outcome: str
+    plans: Sequence[Plan], table: Table, space: Space, outcome: str, reached: Booleans | None
 ) -> tuple[Decision, ...]:
-    last, deciders = trace(plans, table, outcome)
+    last, deciders = trace(plans, table, outcome, reached)
     probes = _probe_regimes(space)
     # For each column known so far, the patients for whom it may be empty.
     excused: dict[str, Booleans] = {}

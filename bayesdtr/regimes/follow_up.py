@@ -29,13 +29,16 @@ def refuse_open(condition: ast.expr | None, met: Floats, table: Table, rows: Boo
         )
 
 
-def trace(plans: Sequence[Plan], table: Table, outcome: str) -> tuple[Integers, list[Booleans]]:
+def trace(
+    plans: Sequence[Plan], table: Table, outcome: str, reached: Booleans | None = None
+) -> tuple[Integers, list[Booleans]]:
     """Each patient's last stage (the number of stages, for one who completes the study), and
-    who has a decision at each stage."""
+    who has a decision at each stage. Nobody has one at a stage that they have not `reached`."""
     eligible = []
-    for plan in plans:
+    for index, plan in enumerate(plans):
         with located(f"{plan.title}, eligible"):
-            eligible.append(holds(plan.eligible, table))
+            met = holds(plan.eligible, table)
+        eligible.append(met if reached is None else np.where(reached[index], met, 0))
     last = _last_stage(plans, eligible, table, outcome)
     decides = []
     for index, (plan, met) in enumerate(zip(plans, eligible, strict=True)):
@@ -46,7 +49,8 @@ def trace(plans: Sequence[Plan], table: Table, outcome: str) -> tuple[Integers, 
             table.refuse_empty(
                 plan.treatment,
                 decides[-1],
-                "Fill it in, or use eligible= to say who has no decision at this stage.",
+                "Fill it in, or use eligible= to say who has no decision at this stage (with "
+                "bd.Survival, decision_times= excuses those whose follow-up has ended).",
             )
             if not decides[-1].any():
                 raise InputError("No patient has a decision here. Check eligible= and the data.")

@@ -3,12 +3,13 @@
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bayesdtr.regimes.language import syntax
 from bayesdtr.regimes.language.formulas import Formula
 from bayesdtr.regimes.layout import Layout
+from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.rules import FunctionRule, Rule, TextRule
 from bayesdtr.regimes.stage import Known, Stage
 from bayesdtr.regimes.table import Table
@@ -43,12 +44,12 @@ class Plan:
     title: str
     treatment: str
     rule: Rule
-    propensity: Formula | dict[Any, ast.expr]
+    propensity: Formula | Learner | dict[Any, ast.expr]
     declared: tuple[str, ...] | None
-    outcome_model: Formula | None
+    outcome_model: Formula | Learner | None
     eligible: ast.expr | None
     offered: dict[Any, ast.expr]
-    censoring: Formula | None
+    censoring: Formula | Learner | None
 
     def inputs(self) -> dict[str, Sequence[str]]:
         """The columns that each setting reads."""
@@ -65,20 +66,20 @@ class Plan:
 
 
 def _names_in(part: Any) -> Sequence[str]:
-    if isinstance(part, Formula):
+    if isinstance(part, Formula | Learner):
         return part.names
     trees = part.values() if isinstance(part, dict) else part
     return [name for tree in trees for name in syntax.names(tree)]
 
 
 def read_plans(
-    stages: Sequence[Stage], table: Table, layout: Layout, space: Space, outcome: str
+    stages: Sequence[Stage], table: Table, layout: Layout, space: Space, outcome: Sequence[str]
 ) -> list[Plan]:
     treatments = [layout.column(stage.treatment, index) for index, stage in enumerate(stages)]
-    if len({*treatments, outcome}) <= len(treatments):
+    if len({*treatments, *outcome}) < len(treatments) + len(outcome):
         raise InputError(
-            f"The treatments {treatments} and the outcome {outcome!r} must be different columns. "
-            "For a table with a row per patient and stage, give id= and time=."
+            f"The treatments {treatments} and the outcome {outcome[0]!r} must be different "
+            "columns. For a table with a row per patient and stage, give id= and time=."
         )
     plans = []
     for index, stage in enumerate(stages):
@@ -90,7 +91,7 @@ def read_plans(
 
 
 def _future_columns(
-    stages: Sequence[Stage], index: int, layout: Layout, outcome: str
+    stages: Sequence[Stage], index: int, layout: Layout, outcome: Sequence[str]
 ) -> dict[str, str]:
     """What each column is that cannot be known before decision `index`."""
     future: dict[str, str] = {}
@@ -106,7 +107,7 @@ def _future_columns(
         future.pop(treatment, None)
         if later >= index:
             future[treatment] = f"the treatment of stage {later + 1}"
-    return future | {outcome: "the outcome"}
+    return future | dict.fromkeys(outcome, "the outcome")
 
 
 def _check_names(plan: Plan, table: Table, space: Space, future: dict[str, str]) -> None:
@@ -150,10 +151,10 @@ class _Reader:
             rule=setting("rule", lambda rule: self._rule(rule, future)),
             propensity=setting("propensity", self._propensity),
             declared=setting("covariates", lambda names: tuple(map(self._column, names))),
-            outcome_model=setting("outcome_model", self._formula),
+            outcome_model=setting("outcome_model", self._model),
             eligible=setting("eligible", self._expression),
             offered=setting("offered", self._by_arm) or {},
-            censoring=setting("censoring", self._formula),
+            censoring=setting("censoring", self._model),
         )
 
     def _column(self, name: str) -> str:
@@ -165,11 +166,13 @@ class _Reader:
     def _by_arm(self, given: Any) -> dict[Any, ast.expr]:
         return {arm: self._expression(entry) for arm, entry in given.items()}
 
-    def _formula(self, text: str) -> Formula:
-        return Formula(text, self.layout, self.index)
+    def _model(self, given: str | Learner) -> Formula | Learner:
+        if isinstance(given, str):
+            return Formula(given, self.layout, self.index)
+        return replace(given, inputs=[*map(self._column, given.names)] or None)
 
-    def _propensity(self, given: str | Known) -> Formula | dict[Any, ast.expr]:
-        return self._formula(given) if isinstance(given, str) else self._by_arm(given.probabilities)
+    def _propensity(self, given: str | Known | Learner) -> Formula | Learner | dict[Any, ast.expr]:
+        return self._by_arm(given.probabilities) if isinstance(given, Known) else self._model(given)
 
     def _rule(self, rule: Any, future: dict[str, str]) -> Rule:
         if isinstance(rule, str):

@@ -1,13 +1,16 @@
 """How a user describes one decision."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from bayesdtr.regimes.learners import Learner, column_names, is_estimator
 from bayesdtr.regimes.table import plain
 from bayesdtr.runtime.errors import InputError, is_number
 
 type RuleLike = str | Callable[..., Any]
+
+MODELS = ("propensity", "outcome_model", "censoring")
 
 
 def _by_arm(given: object, setting: str, example: str) -> dict[Any, Any]:
@@ -62,37 +65,53 @@ class Stage:
     offered
         For arms that are open to some patients only, the condition that those patients meet.
     censoring
-        A formula for the logistic model of staying in the study after this stage.
+        A formula for the logistic model of staying in the study after this stage or, with a
+        `Survival` outcome, for the proportional hazards of censoring.
+
+    A `Learner`, or a bare scikit-learn estimator, can stand in for any of the three formulas.
     """
 
     treatment: str
     _: KW_ONLY
     rule: RuleLike
-    propensity: str | Known | None = None
+    propensity: str | Known | Learner | None = None
     covariates: Sequence[str] | None = None
-    outcome_model: str | None = None
+    outcome_model: str | Learner | None = None
     eligible: str | None = None
     offered: Mapping[Any, str] | None = None
-    censoring: str | None = None
+    censoring: str | Learner | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.treatment, str):
             raise InputError(f"A stage's treatment is a column's name; got {self.treatment!r}.")
         if not (isinstance(self.rule, str) or callable(self.rule)):
             raise InputError(f"rule must be text, such as 'x > cutoff'; got {self.rule!r}.")
-        if not isinstance(self.propensity, str | Known):
+        for setting in MODELS:
+            if is_estimator(given := getattr(self, setting)):
+                object.__setattr__(self, setting, Learner(given))
+        if not isinstance(self.propensity, str | Known | Learner):
             raise InputError(
                 f"The stage for {self.treatment!r} needs propensity=: a formula of the confounders "
-                f"('1' for none) or bd.Known({{arm: probability}}); got {self.propensity!r}."
+                "('1' for none), bd.Known({arm: probability}) or a scikit-learn classifier; "
+                f"got {self.propensity!r}."
             )
-        for setting in ("outcome_model", "eligible", "censoring"):
-            if not isinstance(given := getattr(self, setting), str | None):
-                raise InputError(f"{setting} must be text; got {given!r}.")
+        if not isinstance(self.eligible, str | None):
+            raise InputError(f"eligible must be text; got {self.eligible!r}.")
+        for setting in MODELS[1:]:
+            if not isinstance(given := getattr(self, setting), str | Learner | None):
+                raise InputError(
+                    f"{setting} must be text or a scikit-learn estimator; got {given!r}."
+                )
         if self.covariates is not None:
-            names = [self.covariates] if isinstance(self.covariates, str) else self.covariates
-            if not isinstance(names, Iterable) or not all(isinstance(x, str) for x in names):
-                raise InputError(f"covariates must be a list of column names; got {names!r}.")
-            object.__setattr__(self, "covariates", tuple(names))
+            object.__setattr__(self, "covariates", column_names(self.covariates, "covariates"))
+        for setting in ("propensity", "censoring"):
+            model = getattr(self, setting)
+            if isinstance(model, Learner) and model.inputs is None and self.covariates is None:
+                raise InputError(
+                    f"The learner for {setting} of {self.treatment!r} does not know the "
+                    "confounders. Give the stage covariates=[...], or use "
+                    "bd.Learner(estimator, inputs=[...])."
+                )
         if self.offered is not None:
             offered = _by_arm(self.offered, "offered", "{'switch': 'response == 0'}")
             object.__setattr__(self, "offered", offered)

@@ -1,5 +1,6 @@
 """A study: patients, their decisions and outcome, and a family of regimes."""
 
+import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -14,12 +15,16 @@ from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.labels import Regimes, read_regimes, regime_coordinates
 from bayesdtr.regimes.language import syntax
 from bayesdtr.regimes.layout import Layout
+from bayesdtr.regimes.learners import CrossFitting
+from bayesdtr.regimes.nuisance.censored import CensoredOutcome
+from bayesdtr.regimes.nuisance.crossfit import CrossFitter
 from bayesdtr.regimes.nuisance.probabilities import ProbabilityModels
 from bayesdtr.regimes.plans import located, read_plans
 from bayesdtr.regimes.policy import Policy, PolicyStage
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.stage import Stage
 from bayesdtr.regimes.support import Support, SupportLimits
+from bayesdtr.regimes.survival import Survival, read_follow_up
 from bayesdtr.regimes.table import Table, check_frame
 from bayesdtr.regimes.weights import observed_weights
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
@@ -29,7 +34,7 @@ from bayesdtr.search.space import Space
 
 RESERVED_NAMES = (
     *("value", "apparent_value", "gain", "comparator", "chain", "draw", "step", "replicate"),
-    *("regime", "point", "summary", "plot_axis"),
+    *("regime", "point", "summary", "plot_axis", "constraint", "constrained"),
 )
 
 
@@ -41,7 +46,7 @@ class Study:
     data
         One row per patient or, with `id` and `time`, one per patient and stage.
     outcome
-        A numeric column. One that holds only 0 and 1 is treated as binary.
+        A numeric column, treated as binary if it holds only 0 and 1; or a `Survival`.
     stages
         The decisions, in order.
     parameters
@@ -54,12 +59,14 @@ class Study:
         A column of groups, such as clinics, that the bootstrap weights as one.
     weights
         A column of positive sampling weights.
+    cross_fitting
+        The folds for any model that is a `Learner`.
     """
 
     def __init__(
         self,
         data: pd.DataFrame,
-        outcome: str,
+        outcome: str | Survival,
         stages: Sequence[Stage] | Stage,
         parameters: Mapping[str, ParameterLike] | None = None,
         *,
@@ -68,34 +75,82 @@ class Study:
         time: str | None = None,
         cluster: str | None = None,
         weights: str | None = None,
+        cross_fitting: CrossFitting | None = None,
     ) -> None:
         check_frame(data, "data")
         require_option("direction", direction, ("maximize", "minimize"))
-        roles = {"id": id, "time": time, "cluster": cluster, "weights": weights}
-        for role, name in {"outcome": outcome, **roles}.items():
-            if name is not None or role == "outcome":
+        if not isinstance(cross_fitting, CrossFitting | None):
+            raise InputError(f"cross_fitting must be bd.CrossFitting(...); got {cross_fitting!r}.")
+        self._roles = {"id": id, "time": time, "cluster": cluster, "weights": weights}
+        for role, name in self._roles.items():
+            if name is not None:
                 with located(role):
                     Table(data).require(name)
-        self.stages = _read_stages(stages)
-        self.direction, self.outcome_name = direction, outcome
+        self.stages, self.direction = _read_stages(stages), direction
         self.space = Space({} if parameters is None else parameters)
         _check_parameter_names(self.space, data)
+        self._given, self.cross_fitting = data.copy(deep=False), cross_fitting or CrossFitting()
+        self._read(outcome, outcome if isinstance(outcome, Survival) else None)
+        _warn_of_unused_parameters(self.space, self.decisions)
 
-        per_patient = [name for name in (outcome, cluster, weights) if name is not None]
-        layout = Layout.of(data, id, time, [stage.treatment for stage in self.stages], per_patient)
+    def _read(self, outcome: str | Survival, timing: Survival | None) -> None:
+        """All that depends on the outcome. `timing` says who reaches each decision."""
+        self.survival = survival = outcome if isinstance(outcome, Survival) else None
+        self.outcome_name = outcome.name if isinstance(outcome, Survival) else outcome
+        columns = _outcome_columns(outcome)
+        layout = self._read_table([*columns, *(_outcome_columns(timing) if timing else ())])
+        treatments = [stage.treatment for stage in self.stages]
+        with located("outcome"):
+            follow_up = read_follow_up(timing, self.table, layout, treatments) if timing else None
+        self.outcome = (
+            follow_up.outcome if follow_up and survival else _read_outcome(self.table, columns[0])
+        )
+        reached = (
+            ~np.isnan(follow_up.starts) if follow_up and follow_up.starts is not None else None
+        )
+        plans = read_plans(self.stages, self.table, layout, self.space, columns)
+        self.decisions = read_decisions(plans, self.table, self.space, columns[0], reached)
+        self.cross_fitter = CrossFitter(self, self.cross_fitting)
+        self.probabilities = ProbabilityModels(self)
+        self.censored: CensoredOutcome | None = None
+        if follow_up and survival and follow_up.censored.any():
+            self.censored = CensoredOutcome(self, follow_up)
+            self.outcome = self.censored.outcomes(observed_weights(self))[0]
+        self.binary = not self.censored and bool(np.isin(self.outcome, (0, 1)).all())
+        unit = (0.0, 1.0) if self.binary else None
+        self._bounds = follow_up.bounds if follow_up and survival else unit
+        self.policy = _policy(self, layout)
+
+    def _read_table(self, outcomes: list[str]) -> Layout:
+        data, roles = self._given, self._roles
+        with located("outcome"):
+            for name in outcomes:
+                Table(data).require(name)
+        per_patient = [*outcomes, *filter(None, (roles["cluster"], roles["weights"]))]
+        treatments = [stage.treatment for stage in self.stages]
+        layout = Layout.of(data, roles["id"], roles["time"], treatments, per_patient)
         self.table = Table(layout.widen(data))
         self.n_patients = len(self.table)
-        self.outcome = _read_outcome(self.table, outcome)
-        self.binary = bool(np.isin(self.outcome, (0, 1)).all())
-        self.sampling_weights = _read_weights(self.table, weights)
-        self.clusters = _read_clusters(self.table, cluster)
+        self.sampling_weights = _read_weights(self.table, roles["weights"])
+        self.clusters = _read_clusters(self.table, roles["cluster"])
         self.n_clusters = self.n_patients if self.clusters is None else int(self.clusters.max()) + 1
+        return layout
 
-        plans = read_plans(self.stages, self.table, layout, self.space, outcome)
-        self.decisions = read_decisions(plans, self.table, self.space, outcome)
-        self.probabilities = ProbabilityModels(self.decisions, self.table, self.sampling_weights)
-        self.policy = _policy(self, layout)
-        _warn_of_unused_parameters(self.space, self.decisions)
+    def with_outcome(self, outcome: str | Survival) -> "Study":
+        """The same patients, decisions and models, for another outcome."""
+        other = copy.copy(self)
+        vars(other).pop("support", None)
+        other._read(outcome, outcome if isinstance(outcome, Survival) else self.survival)
+        return other
+
+    def outcomes(self, weights: Floats) -> Floats:
+        """What estimators average: an entry for each patient or, if times are censored, a row of
+        them for each row of `weights`, under which the censoring models are refitted."""
+        return self.censored.outcomes(weights) if self.censored else self.outcome
+
+    def within_bounds(self, values: Floats) -> Floats:
+        """Estimates, held to what a probability or a restricted mean can be."""
+        return values.clip(*self._bounds) if self._bounds else values
 
     def _repr_html_(self) -> str:
         from bayesdtr.report.studies import study_html
@@ -187,6 +242,10 @@ def _warn_of_unused_parameters(space: Space, decisions: Sequence[Decision]) -> N
     if unused := [name for name in space.names if name not in used]:
         message = f"No rule uses the parameters {unused}, so they cannot change the value."
         warnings.warn(message, BayesDTRWarning, stacklevel=3)
+
+
+def _outcome_columns(outcome: str | Survival) -> list[str]:
+    return [outcome.time, outcome.event] if isinstance(outcome, Survival) else [outcome]
 
 
 def _read_outcome(table: Table, name: str) -> Floats:

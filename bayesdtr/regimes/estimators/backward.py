@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesdtr.regimes.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.regimes.estimators.leverage import LostResiduals
-from bayesdtr.regimes.estimators.weighting import AssignmentSurface, following, ratio
+from bayesdtr.regimes.estimators.weighting import AssignmentSurface, following, outcome_sums, ratio
 from bayesdtr.regimes.nuisance.outcome import OutcomeModels
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
@@ -41,14 +41,15 @@ class RegressionSurface(AssignmentSurface):
         self,
         study: "Study",
         weights: Floats,
+        outcome: Floats,
         models: OutcomeModels,
         combined: list[Floats] | None,
         lost: LostResiduals | None,
     ) -> None:
-        super().__init__(study, weights)
+        super().__init__(study, weights, outcome)
         self.regressions, self.handoffs = models.regressions, models.handoffs
         self.combined, self.lost = combined, lost
-        self.own, self.effects = self.regressions[-1].predictions(study.outcome, weights)
+        self.own, self.effects = self.regressions[-1].predictions(outcome, weights)
 
     def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
         follows = following(self.study, assigned)
@@ -57,7 +58,7 @@ class RegressionSurface(AssignmentSurface):
             values[:, ~(follows[-1] & self.study.decisions[-1].stays).any(axis=1)] = np.nan
         elif self.lost:
             values += self.lost.spread(assigned, follows, self.combined)
-        return values.clip(0, 1) if self.study.binary else values
+        return self.study.within_bounds(values)
 
     @abstractmethod
     def _estimates(self, assigned: Sequence[Codes], follows: list[Booleans]) -> Floats: ...
@@ -70,18 +71,19 @@ class OneStageSurface(RegressionSurface):
         self,
         study: "Study",
         weights: Floats,
+        outcome: Floats,
         models: OutcomeModels,
         combined: list[Floats] | None,
         lost: LostResiduals | None,
     ) -> None:
-        super().__init__(study, weights, models, combined, lost)
+        super().__init__(study, weights, outcome, models, combined, lost)
         regression = self.regressions[0]
-        own = np.where(regression.modelled, self.own, study.outcome)
+        own = np.where(regression.modelled, self.own, outcome)
         self._gains = [weights * effect / study.n_patients for effect in self.effects]
         self._first_arm = (weights * own).mean(axis=1, keepdims=True)
         for arm, gain in enumerate(self._gains, start=1):
             self._first_arm -= gain @ (regression.received == arm)[:, None]
-        self._residuals = combined[0] * (study.outcome - own) if combined else None
+        self._residuals = combined[0] * (outcome - own) if combined else None
 
     def _estimates(self, assigned: Sequence[Codes], follows: list[Booleans]) -> Floats:
         values = self._first_arm.repeat(len(assigned[0]), axis=1)
@@ -98,16 +100,17 @@ class ManyStageSurface(RegressionSurface):
         self,
         study: "Study",
         weights: Floats,
+        outcome: Floats,
         models: OutcomeModels,
         combined: list[Floats] | None,
         lost: LostResiduals | None,
     ) -> None:
-        super().__init__(study, weights, models, combined, lost)
+        super().__init__(study, weights, outcome, models, combined, lost)
         earlier = self.regressions[:-1]
         self.inverse_grams = [regression.inverse_grams(weights) for regression in earlier]
         # What outcomes that are handed straight back give to a stage's moments.
         self.outcome_moments = [
-            (weights * (study.outcome * (self.handoffs[-1].get(k, False) & r.fitted))) @ r.design
+            (weights * (outcome * (self.handoffs[-1].get(k, False) & r.fitted))) @ r.design
             for k, r in enumerate(earlier)
         ]
 
@@ -138,14 +141,14 @@ class _BackwardPass:
         surface, study = self.surface, self.surface.study
         for stage in reversed(range(len(self.assigned))):
             self._predict_and_hand_back(stage)
-        outcomes = {k: study.outcome * rows for k, rows in surface.handoffs[-1].items()}
+        outcomes = {k: surface.outcome * rows for k, rows in surface.handoffs[-1].items()}
         if _AVERAGE in outcomes:
-            self.average += (surface.weights @ outcomes[_AVERAGE])[:, None]
+            self.average += np.vecdot(surface.weights, outcomes[_AVERAGE])[:, None]
         values = self.average / study.n_patients
         for stage, combined in enumerate(surface.combined or ()):
             followers = self.follows[stage].astype(float)
             if stage in outcomes:
-                self.residuals[stage] += combined @ (followers * outcomes[stage]).T
+                self.residuals[stage] += outcome_sums(combined, outcomes[stage], followers)
             values += ratio(self.residuals[stage], combined @ followers.T)
         return values
 

@@ -66,7 +66,8 @@ class _Surface:
 
     def static_values(self) -> dict[str, Floats]:
         own: dict[str, Floats] = getattr(self.inner, "static_values", dict)()
-        return {OBSERVED_CARE: observed_care(self.study, self.weights), **own}
+        care = observed_care(self.study, self.weights, self.study.outcomes(self.weights))
+        return {OBSERVED_CARE: care, **own}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from bayesdtr.regimes.estimators.weighting import (
     AssignmentSurface,
     check_max_weight,
     following,
+    learner_notices,
     outcome_sums,
     ratio,
     truncated,
@@ -69,7 +70,8 @@ class PreparedIPW:
         return IPWSurface(self, with_mean_one(weights))
 
     def notices(self) -> list[str]:
-        return weighting_notices(self.study, self.options.max_weight)
+        notices = weighting_notices(self.study, self.options.max_weight)
+        return notices + learner_notices(self.study, "propensity", "censoring")
 
     def follower_sums(self, regimes: Floats) -> Iterator[FollowerSums]:
         """For each block of regimes. Every replicate asks about the same grid, and who follows it
@@ -89,8 +91,8 @@ class PreparedIPW:
 
 class IPWSurface(AssignmentSurface):
     def __init__(self, prepared: PreparedIPW, weights: Floats) -> None:
-        super().__init__(prepared.study, weights)
-        self._prepared, self._outcome = prepared, self.study.outcome
+        super().__init__(prepared.study, weights, prepared.study.outcomes(weights))
+        self._prepared = prepared
         *_, inverse = self.study.probabilities.inverse(weights)
         self._combined = truncated(inverse, prepared.options.max_weight)
         self._combined *= weights
@@ -106,13 +108,14 @@ class IPWSurface(AssignmentSurface):
 
     def _sums(self, regimes: Floats) -> Floats:
         blocks = self._prepared.follower_sums(regimes)
-        return np.concatenate([sums(self._combined, self._outcome) for sums in blocks], axis=2)
+        return np.concatenate([sums(self._combined, self.outcome) for sums in blocks], axis=2)
 
     def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
         followers = following(self.study, assigned)[-1].astype(float)
         total = self._combined @ followers.T
-        return self._mean(total, outcome_sums(self._combined, self._outcome, followers))
+        return self._mean(total, outcome_sums(self._combined, self.outcome, followers))
 
     def _mean(self, total: Floats, outcome: Floats) -> Floats:
-        normalized = self._prepared.options.normalized
-        return ratio(outcome, total if normalized else np.sign(total) * self.study.n_patients)
+        if not self._prepared.options.normalized:
+            return ratio(outcome, np.sign(total) * self.study.n_patients)
+        return self.study.within_bounds(ratio(outcome, total))

@@ -15,6 +15,7 @@ from bayesdtr.regimes.estimators.leverage import LostResiduals
 from bayesdtr.regimes.estimators.weighting import (
     check_max_weight,
     design_notices,
+    learner_notices,
     truncated,
     weighting_notices,
 )
@@ -129,7 +130,8 @@ class PreparedRegressions:
 
     def notices(self) -> list[str]:
         if not self.augmented:
-            return design_notices(self.study) + self.models.notices()
+            learned = learner_notices(self.study, "outcome_model")
+            return design_notices(self.study) + self.models.notices() + learned
         return weighting_notices(self.study, self.max_weight) + self.models.notices()
 
 
@@ -141,12 +143,14 @@ class SequentialSurface:
         self._combined = prepared.combined(weights) if prepared.augmented else None
         resampled = (weights != prepared.study.sampling_weights).any()
         self._widened = resampled and prepared.augmented and prepared.augmented.leverage
+        self._outcome = prepared.study.outcomes(weights)
         self._family = self._fit(prepared.models)
 
     def _fit(self, models: OutcomeModels) -> RegressionSurface:
         kind = OneStageSurface if len(models.regressions) == 1 else ManyStageSurface
         lost = self._prepared.lost_residuals(models) if self._widened else None
-        return kind(self._prepared.study, self._weights, models, self._combined, lost)
+        study = self._prepared.study
+        return kind(study, self._weights, self._outcome, models, self._combined, lost)
 
     @cached_property
     def _beyond(self) -> RegressionSurface:

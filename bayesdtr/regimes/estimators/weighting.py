@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdtr.regimes.chunks import chunks
+from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.surface import OBSERVED_CARE
 from bayesdtr.regimes.weights import observed_weights
@@ -53,17 +54,31 @@ def ratio(numerator: Floats, total: Floats) -> Floats:
     return numerator / np.where(total > 0, total, np.nan)
 
 
-def observed_care(study: "Study", weights: Floats) -> Floats:
+def observed_care(study: "Study", weights: Floats, outcome: Floats) -> Floats:
     """The mean outcome under the care given, had nobody dropped out."""
     *_, inverse = study.probabilities.inverse(weights, treatment=False)
     inverse *= weights
-    return inverse @ study.outcome / inverse.sum(axis=1)
+    return np.vecdot(inverse, outcome) / inverse.sum(axis=1)
 
 
 def design_notices(study: "Study") -> list[str]:
-    if study.clusters is None or study.n_clusters >= FEW_CLUSTERS:
+    notices = [*(study.censored.notices() if study.censored else ()), *study.cross_fitter.notices()]
+    if study.clusters is not None and study.n_clusters < FEW_CLUSTERS:
+        notices.append(
+            f"With only {study.n_clusters} clusters, bootstrap intervals are too narrow."
+        )
+    return notices
+
+
+def learner_notices(study: "Study", *settings: str) -> list[str]:
+    """For an estimator that rests on these models alone, with no second one to correct them."""
+    models = [getattr(stage, setting) for stage in study.stages for setting in settings]
+    if not any(isinstance(model, Learner) for model in models):
         return []
-    return [f"With only {study.n_clusters} clusters, bootstrap intervals are too narrow."]
+    return [
+        "A learner's errors pass straight into this estimator, and intervals leave them out. "
+        "Use estimator='dr' with learners."
+    ]
 
 
 def weighting_notices(study: "Study", max_weight: float | None) -> list[str]:
@@ -80,8 +95,9 @@ def weighting_notices(study: "Study", max_weight: float | None) -> list[str]:
 class AssignmentSurface(ABC):
     """A surface that values any assignment of arms to patients, and so static regimes too."""
 
-    def __init__(self, study: "Study", weights: Floats) -> None:
-        self.study, self.weights = study, weights
+    def __init__(self, study: "Study", weights: Floats, outcome: Floats) -> None:
+        """`outcome` is `study.outcomes(weights)`."""
+        self.study, self.weights, self.outcome = study, weights, outcome
 
     @abstractmethod
     def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
@@ -94,7 +110,7 @@ class AssignmentSurface(ABC):
         statics = self.study.support.static_regimes
         codes = np.array(list(statics.values())).reshape(len(statics), len(self.study.decisions))
         values = self._in_chunks(len(codes), lambda block: self.study.assign_static(codes[block]))
-        care = observed_care(self.study, self.weights)
+        care = observed_care(self.study, self.weights, self.outcome)
         return dict(zip(statics, values.T, strict=True)) | {OBSERVED_CARE: care}
 
     def _in_chunks(self, count: int, assign: Callable[[slice], Sequence[Codes]]) -> Floats:

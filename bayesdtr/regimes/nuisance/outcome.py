@@ -16,6 +16,7 @@ from scipy.special import expit
 from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.decisions import Decision, spread_regimes
 from bayesdtr.regimes.language.formulas import Formula
+from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.nuisance.basis import Basis
 from bayesdtr.regimes.nuisance.design import TINY_PENALTY, dropped_notice, weighted_grams, whiten
 from bayesdtr.regimes.nuisance.logistic import Logistic
@@ -108,7 +109,7 @@ class OutcomeModels:
         for index in reversed(range(len(decisions))):
             regression = self._build(index, following[index] | (not family_only), targets)
             self.regressions.insert(0, regression)
-            if any(decision.plan.outcome_model is None for decision in decisions[:index]):
+            if not all(isinstance(d.plan.outcome_model, Formula) for d in decisions[:index]):
                 targets = self._step_back(regression, targets, references[index])
         self.__dict__.pop("_basis", None)  # as large as the designs, and no longer needed
         self.handoffs = _handoffs(self.regressions, decisions)
@@ -127,9 +128,13 @@ class OutcomeModels:
         fitted = modelled & decision.stays & allowed
         if not fitted.any():
             fitted = modelled & decision.stays if (modelled & decision.stays).any() else modelled
-        if formula := decision.plan.outcome_model:
+        if model := decision.plan.outcome_model:
             with located(f"{decision.plan.title}, outcome_model"):
-                regression = _from_formula(formula, decision, study.table, modelled, fitted)
+                if isinstance(model, Learner):
+                    terms = study.cross_fitter.outcome_terms(model, index, modelled, targets)
+                    regression = _from_learner(terms, decision, modelled, fitted)
+                else:
+                    regression = _from_formula(model, decision, study.table, modelled, fitted)
         else:
             regression = self._from_basis(index, modelled, fitted, targets)
         if study.binary and index == len(study.decisions) - 1:
@@ -163,19 +168,41 @@ class OutcomeModels:
 def _from_formula(
     formula: Formula, decision: Decision, table: Table, modelled: Booleans, fitted: Booleans
 ) -> Regression:
-    plan, count = decision.plan, int(modelled.sum())
+    plan = decision.plan
     tables = [table.with_value(plan.treatment, arm, decision.decides) for arm in decision.arms]
     blocks = formula.blocks([table, *tables], modelled)
-    if (idle := ~decision.decides[modelled]).any():  # who then get coefficients of their own
-        flag = np.tile(idle, len(tables) + 1)[:, None]
-        blocks[""] = np.hstack(list(blocks.values())) * flag
-    stacked, dropped = whiten(blocks, np.pad(fitted[modelled], (0, count * len(tables))))
-    designs = np.zeros((len(tables) + 1, len(table), stacked.shape[1]))
-    designs[:, modelled] = stacked.reshape(len(designs), count, -1)
-    title = f"{plan.title}: the outcome model"
-    notices = dropped_notice(title, [term for term in dropped if term])
+    regression = _from_blocks(blocks, decision, modelled, fitted)
     if plan.treatment not in formula.names:
-        notices.append(f"{title} does not name the treatment, so it predicts no effect of it.")
+        regression.notices.append(
+            f"{plan.title}: the outcome model does not name the treatment, so it predicts no "
+            "effect of it."
+        )
+    return regression
+
+
+def _from_learner(
+    terms: Floats, decision: Decision, modelled: Booleans, fitted: Booleans
+) -> Regression:
+    """A level for each arm, and the learner's predictions."""
+    arms = np.arange(len(decision.arms))
+    given = np.vstack([decision.received, decision.give(arms)])[:, modelled].reshape(-1, 1)
+    columns = np.hstack([given == arms[1:], terms.reshape(len(given), -1)])
+    blocks = {"1": np.ones(given.shape), "the learner's predictions": columns}
+    return _from_blocks(blocks, decision, modelled, fitted)
+
+
+def _from_blocks(
+    blocks: dict[str, Floats], decision: Decision, modelled: Booleans, fitted: Booleans
+) -> Regression:
+    """Each block holds the modelled patients as observed, and then under each arm in turn."""
+    count, arms = int(modelled.sum()), len(decision.arms)
+    if (idle := ~decision.decides[modelled]).any():  # who then get coefficients of their own
+        blocks[""] = np.hstack(list(blocks.values())) * np.tile(idle, arms + 1)[:, None]
+    stacked, dropped = whiten(blocks, np.pad(fitted[modelled], (0, count * arms)))
+    designs = np.zeros((arms + 1, len(modelled), stacked.shape[1]))
+    designs[:, modelled] = stacked.reshape(len(designs), count, -1)
+    title = f"{decision.plan.title}: the outcome model"
+    notices = dropped_notice(title, [term for term in dropped if term])
     shifts = [design - designs[1] for design in designs[2:]]
     penalty = np.full(stacked.shape[1], TINY_PENALTY)
     design = np.asfortranarray(designs[0])

@@ -1,17 +1,21 @@
 """Treatment and censoring models, and the inverse probability weights that they give."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdtr.regimes.decisions import Decision
 from bayesdtr.regimes.language.formulas import Formula
+from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.nuisance.design import dropped_notice, whiten
 from bayesdtr.regimes.nuisance.logistic import Logistic
 from bayesdtr.regimes.plans import located
-from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.arrays import Booleans, Floats
+
+if TYPE_CHECKING:
+    from bayesdtr.regimes.study import Study
 
 
 class _ClassModel:
@@ -20,8 +24,7 @@ class _ClassModel:
     def __init__(
         self,
         title: str,
-        formula: Formula,
-        table: Table,
+        terms: dict[str, Floats],
         rows: Booleans,
         classes: Booleans,
         offered: Booleans | None,
@@ -29,7 +32,7 @@ class _ClassModel:
     ) -> None:
         self.title = title
         self.rows = slice(None) if rows.all() else np.flatnonzero(rows)
-        self.design, self.dropped = whiten(formula.blocks([table], rows), slice(None))
+        self.design, self.dropped = whiten(terms, slice(None))
         self.classes, self.weights = classes, weights
         self.offered = None if offered is None else offered[:, rows]
 
@@ -78,10 +81,10 @@ class _KnownModel:
 class ProbabilityModels:
     """For every stage, the models of the arm received and of staying in the study."""
 
-    def __init__(self, decisions: Sequence[Decision], table: Table, weights: Floats) -> None:
-        self.decisions = decisions
-        self.treatment = [_treatment_model(decision, table, weights) for decision in decisions]
-        self.censoring = [_censoring_model(decision, table, weights) for decision in decisions]
+    def __init__(self, study: "Study") -> None:
+        self.decisions, stages = study.decisions, range(len(study.decisions))
+        self.treatment = [_treatment_model(study, index) for index in stages]
+        self.censoring = [_censoring_model(study, index) for index in stages]
 
     def inverse(self, weights: Floats, *, treatment: bool = True) -> Iterator[Floats]:
         """Stage by stage, one over the probability of each patient's treatments so far and of
@@ -100,26 +103,41 @@ class ProbabilityModels:
         return [notice for model in models for notice in model.notices()]
 
 
-def _treatment_model(
-    decision: Decision, table: Table, weights: Floats
-) -> _ClassModel | _KnownModel:
-    plan = decision.plan
+def _treatment_model(study: "Study", index: int) -> _ClassModel | _KnownModel:
+    decision = study.decisions[index]
+    plan, rows = decision.plan, decision.decides
     if decision.known is not None:
         return _KnownModel(decision, decision.known)
-    assert isinstance(plan.propensity, Formula)
+    assert not isinstance(plan.propensity, dict)
     classes = decision.received == np.arange(len(decision.arms))[:, None]
-    title = f"{plan.title}: the treatment model"
     with located(f"{plan.title}, propensity"):
-        return _ClassModel(
-            title, plan.propensity, table, decision.decides, classes, decision.offered, weights
-        )
+        terms = _terms(study, index, plan.propensity, rows, classes, treated=False)
+    title = f"{plan.title}: the treatment model"
+    return _ClassModel(title, terms, rows, classes, decision.offered, study.sampling_weights)
 
 
-def _censoring_model(decision: Decision, table: Table, weights: Floats) -> _ClassModel | None:
-    plan = decision.plan
-    if plan.censoring is None or not (decision.present & ~decision.stays).any():
+def _censoring_model(study: "Study", index: int) -> _ClassModel | None:
+    decision = study.decisions[index]
+    plan, rows = decision.plan, decision.present
+    if plan.censoring is None or not (rows & ~decision.stays).any():
         return None
     classes = np.array([~decision.stays, decision.stays])
-    title = f"{plan.title}: the censoring model"
     with located(f"{plan.title}, censoring"):
-        return _ClassModel(title, plan.censoring, table, decision.present, classes, None, weights)
+        terms = _terms(study, index, plan.censoring, rows, classes, treated=True)
+    title = f"{plan.title}: the censoring model"
+    return _ClassModel(title, terms, rows, classes, None, study.sampling_weights)
+
+
+def _terms(
+    study: "Study",
+    index: int,
+    model: Formula | Learner,
+    rows: Booleans,
+    classes: Booleans,
+    *,
+    treated: bool,
+) -> dict[str, Floats]:
+    if isinstance(model, Formula):
+        return model.blocks([study.table], rows)
+    log_odds = study.cross_fitter.log_odds(model, index, rows, classes, treated=treated)
+    return {"1": np.ones((len(log_odds), 1)), "the learner's predictions": log_odds}

@@ -1,0 +1,77 @@
+"""How a user asks for a machine-learned nuisance model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bayesdtr.runtime.errors import InputError, require_count
+
+MAX_FOLDS = 100
+
+
+def is_estimator(given: object) -> bool:
+    return not isinstance(given, type) and hasattr(given, "fit") and hasattr(given, "get_params")
+
+
+def column_names(given: Any, setting: str) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given
+    listed = tuple(names) if isinstance(names, Iterable) else (None,)
+    if not all(isinstance(name, str) for name in listed):
+        raise InputError(f"{setting} must be a list of column names; got {given!r}.")
+    return listed
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A scikit-learn estimator as a treatment, outcome or censoring model.
+
+    Parameters
+    ----------
+    estimator
+        Any estimator or pipeline. It is cloned, never fitted itself.
+    inputs
+        The columns that it sees; by default, the covariates of this and earlier stages and the
+        earlier treatments. Outcome and censoring models also see the stage's own treatment.
+    """
+
+    estimator: Any
+    inputs: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not is_estimator(self.estimator):
+            raise InputError(
+                "Learner needs a scikit-learn estimator, such as RandomForestClassifier(), "
+                f"parentheses included; got {self.estimator!r}."
+            )
+        if self.inputs is not None:
+            object.__setattr__(self, "inputs", column_names(self.inputs, "inputs"))
+            if not self.inputs:
+                raise InputError("inputs is empty. Name columns, or use the formula '1'.")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.inputs or ())
+
+    def describe(self) -> str:
+        inputs = ", ".join(self.names) or "the history"
+        return f"{' '.join(repr(self.estimator).split())} on {inputs}, cross-fitted"
+
+
+@dataclass(frozen=True)
+class CrossFitting:
+    """How patients are split, so that no learner predicts for a patient that it was fitted on.
+
+    Parameters
+    ----------
+    folds
+        Each holds whole clusters, and as even a share as it can of each sequence of arms.
+    random_seed
+        Of the split, and of learners that have no `random_state` of their own.
+    """
+
+    folds: int = 5
+    random_seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_count("folds", self.folds, 2, MAX_FOLDS)
+        require_count("random_seed", self.random_seed, 0, 2**32 - 1)

@@ -1,0 +1,261 @@
+"""Learners' held-out predictions, as the terms of the usual nuisance models.
+
+A learner is fitted once for each fold of the observed data. Its predictions for the patients that
+it did not see become the terms of a small logistic, linear or hazards model. That model calibrates
+them, and it alone is refitted for each replicate and regime.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from joblib import hash as fingerprint
+from scipy.special import logit
+
+from bayesdtr.regimes.learners import CrossFitting, Learner
+from bayesdtr.regimes.nuisance.folds import assign_folds
+from bayesdtr.regimes.nuisance.hazards import Spells
+from bayesdtr.regimes.table import Table, indicators
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.seeds import stream
+
+if TYPE_CHECKING:
+    from bayesdtr.regimes.study import Study
+
+_LEAST_PROBABILITY = 1e-3  # a forest's exact 0 would have an infinite logarithm
+_INTERVALS = 5
+_CONTRASTS = 4
+
+
+class CrossFitter:
+    def __init__(self, study: "Study", settings: CrossFitting) -> None:
+        self._study, self.settings = study, settings
+        self._outcome_terms: dict[str | None, Floats] = {}
+        self.unweighted: dict[str, None] = {}  # learners that cannot take the sampling weights
+
+    @cached_property
+    def folds(self) -> Integers:
+        study, count = self._study, self.settings.folds
+        if study.n_clusters < count:
+            raise InputError(
+                f"{study.n_clusters} {'patients' if study.clusters is None else 'clusters'} cannot "
+                f"fill {count} folds. Use a formula, or cross_fitting=bd.CrossFitting(folds=2)."
+            )
+        # Arms go by their first patient, so that their labels cannot matter.
+        parts = [pd.factorize(x)[0] for d in study.decisions for x in (d.received, d.stays)]
+        rng = stream(self.settings.random_seed, "folds")
+        return assign_folds(np.column_stack(parts), study.clusters, count, rng)
+
+    def log_odds(
+        self, learner: Learner, stage: int, rows: Booleans, classes: Booleans, *, treated: bool
+    ) -> Floats:
+        """Of each class against the first, for `rows`; `classes` is shaped (class, patient)."""
+        [inputs] = self._inputs(learner, stage, rows, treated=treated)
+        labels = classes[:, rows].argmax(axis=0)
+        if len(np.unique(labels)) == 1:
+            return np.zeros((len(labels), 1))
+        chances = self._chances(learner, np.flatnonzero(rows), inputs, labels, [inputs])[0]
+        return np.log(chances[:, 1:] / chances[:, :1])
+
+    def log_risk(self, learner: Learner, stage: int, rows: Booleans, spells: Spells) -> Floats:
+        """The log hazard of censoring, averaged over a few intervals of time in each of which the
+        learner tells those who are censored from those who are not."""
+        [inputs] = self._inputs(learner, stage, rows, treated=True)
+        levels = np.linspace(0, 1, 2 * _INTERVALS + 1)[1:]
+        marks = np.quantile(spells.end[spells.censored], levels, method="inverted_cdf")
+        ends, distinct = np.unique(marks[1::2], return_index=True)
+        first, last = spells.outlasted(marks[::2][distinct])  # at risk if there at the middle
+        interval = np.arange(len(ends))[:, None]
+        leaves = spells.censored & (interval == ends.searchsorted(spells.end))
+        at_risk = (leaves | ((first <= interval) & (interval < last))).ravel()
+        periods = pd.concat([inputs.assign(**{"(interval)": k}) for k in range(len(ends))])
+        patients, labels = np.tile(np.flatnonzero(rows), len(ends)), leaves.ravel().astype(int)
+        chances = self._chances(learner, patients, periods, labels, [periods], at_risk)
+        hazards = -np.log1p(-chances[0, :, 1]).reshape(len(ends), -1)
+        return np.log(hazards.mean(axis=0))[:, None]
+
+    def outcome_terms(
+        self, learner: Learner, stage: int, rows: Booleans, targets: Floats
+    ) -> Floats:
+        """Shaped (arm, patient in `rows`, term), the arm received first. `targets` holds a row for
+        each of a few regimes; the terms predict their mean and the main ways that they differ."""
+        key = fingerprint((stage, targets))
+        if key not in self._outcome_terms:
+            self._outcome_terms[key] = self._learn_outcome(learner, stage, rows, targets[:, rows])
+        return self._outcome_terms[key]
+
+    def _learn_outcome(
+        self, learner: Learner, stage: int, rows: Booleans, targets: Floats
+    ) -> Floats:
+        study, decision = self._study, self._study.decisions[stage]
+        own, *others = self._inputs(learner, stage, rows, treated=True, arms=decision.arms)
+        patients, seen = np.flatnonzero(rows), decision.stays[rows]
+        binary = study.binary and stage == len(study.decisions) - 1
+        if not hasattr(learner.estimator, "predict_proba") and not _is_classifier(learner):
+            parts = [
+                self._held_out(learner, patients, own, target, others, seen, _predictions)
+                for target in _main_targets(targets, seen)
+            ]
+        elif binary:
+            labels = targets[0].astype(int)
+            parts = [self._chances(learner, patients, own, labels, others, seen)[:, :, 1]]
+        else:
+            raise InputError(
+                f"{type(learner.estimator).__name__} is a classifier, which suits only the last "
+                "stage of a study with a 0/1 outcome. Use a regressor here."
+            )
+        terms = np.stack(parts, axis=-1)
+        if binary:
+            terms = logit(terms.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+        received = terms[decision.received[rows], np.arange(len(patients))]
+        return np.concatenate([received[None], terms])
+
+    def _inputs(
+        self,
+        learner: Learner,
+        stage: int,
+        rows: Booleans,
+        *,
+        treated: bool,
+        arms: Sequence[Any] = (),
+    ) -> list[pd.DataFrame]:
+        """What the learner sees of `rows`: as observed, and then under each of `arms`."""
+        table, (*earlier, decision) = self._study.table, self._study.decisions[: stage + 1]
+        treatment = decision.plan.treatment
+        history = [name for each in earlier for name in (*each.covariates, each.plan.treatment)]
+        names = [x for x in learner.names or [*history, *decision.covariates] if x != treatment]
+        treatments = {each.plan.treatment: each for each in earlier}
+        columns: dict[str, Floats] = {}
+        for name in names:
+            if name in treatments:
+                columns |= _arm_columns(
+                    name, treatments[name].arms, treatments[name].received[rows]
+                )
+            else:
+                columns |= _columns(table, name, rows)
+        if not treated:
+            return [pd.DataFrame(columns)]
+        given = [decision.received, *decision.give(np.arange(len(arms)))]
+        return [
+            pd.DataFrame(columns | _arm_columns(treatment, decision.arms, codes[rows]))
+            for codes in given
+        ]
+
+    def _chances(
+        self,
+        learner: Learner,
+        patients: Integers,
+        inputs: pd.DataFrame,
+        labels: Integers,
+        wanted: Sequence[pd.DataFrame],
+        usable: Booleans | None = None,
+    ) -> Floats:
+        if not hasattr(learner.estimator, "predict_proba"):
+            raise InputError(
+                f"{type(learner.estimator).__name__} cannot give probabilities: it has no "
+                "predict_proba. Use a classifier that has, or wrap a classifier in "
+                "sklearn.calibration.CalibratedClassifierCV."
+            )
+        usable = np.ones(len(labels), dtype=bool) if usable is None else usable
+        for label in np.unique(labels[usable]):
+            if len(np.unique(self.folds[patients[usable & (labels == label)]])) < 2:
+                who = np.isin(np.arange(len(self.folds)), patients[usable & (labels == label)])
+                raise InputError(
+                    f"A class to be learned holds only {self._study.table.name_rows(who)}, all in "
+                    "one fold, so it cannot be learned from the other folds. Use a formula."
+                )
+        chances = self._held_out(learner, patients, inputs, labels, wanted, usable, _probabilities)
+        return chances.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+
+    def _held_out(
+        self,
+        learner: Learner,
+        patients: Integers,
+        inputs: pd.DataFrame,
+        target: np.ndarray,
+        wanted: Sequence[pd.DataFrame],
+        usable: Booleans,
+        predict: Callable[[Any, pd.DataFrame], Floats],
+    ) -> Floats:
+        """For each of `wanted`, every row's prediction by a fit to the other folds."""
+        folds, weights = self.folds[patients], self._study.sampling_weights[patients]
+        name, parts = type(learner.estimator).__name__, []
+        for fold in np.unique(folds):
+            train = usable & (folds != fold)
+            try:
+                model = self._fit(learner.estimator, inputs[train], target[train], weights[train])
+                parts.append([predict(model, frame[folds == fold]) for frame in wanted])
+            except (ValueError, TypeError, AttributeError) as error:
+                raise InputError(
+                    f"{name} failed on {train.sum():,} rows with the columns {list(inputs)}: "
+                    f"{error} Change its settings, or use a formula."
+                ) from error
+        predictions = np.concatenate(parts, axis=1)[:, folds.argsort(kind="stable").argsort()]
+        if not np.isfinite(predictions).all():
+            raise InputError(f"{name} predicted something other than finite numbers. Change it.")
+        return predictions
+
+    def _fit(
+        self, estimator: Any, inputs: pd.DataFrame, target: np.ndarray, weights: Floats
+    ) -> Any:
+        from sklearn.base import clone
+        from sklearn.utils.validation import has_fit_parameter
+
+        model = clone(estimator)
+        unseeded = [
+            name
+            for name, value in model.get_params().items()
+            if name.rpartition("__")[2] == "random_state" and value is None
+        ]
+        model.set_params(**dict.fromkeys(unseeded, self.settings.random_seed))
+        if np.ptp(weights) and has_fit_parameter(model, "sample_weight"):
+            return model.fit(inputs, target, sample_weight=weights)
+        if np.ptp(weights):
+            self.unweighted[type(model).__name__] = None
+        return model.fit(inputs, target)
+
+    def notices(self) -> Iterator[str]:
+        for name in self.unweighted:
+            yield f"{name} takes no sample_weight, so only its calibration uses sampling weights."
+
+
+def _is_classifier(learner: Learner) -> bool:
+    from sklearn.base import is_classifier
+
+    return hasattr(learner.estimator, "__sklearn_tags__") and is_classifier(learner.estimator)
+
+
+def _predictions(model: Any, inputs: pd.DataFrame) -> Floats:
+    return np.asarray(model.predict(inputs), dtype=float).reshape(len(inputs))
+
+
+def _probabilities(model: Any, inputs: pd.DataFrame) -> Floats:
+    return np.asarray(model.predict_proba(inputs), dtype=float)
+
+
+def _main_targets(targets: Floats, seen: Booleans) -> list[Floats]:
+    """The mean of the rows, and the leading principal components of their differences from it."""
+    mean = targets.mean(axis=0)
+    loadings, sizes, _ = np.linalg.svd((targets - mean)[:, seen], full_matrices=False)
+    kept = loadings.T[sizes > 1e-8 * np.linalg.norm(mean[seen])][:_CONTRASTS]
+    return [mean, *(kept @ (targets - mean))]
+
+
+def _arm_columns(name: str, arms: Sequence[Any], codes: np.ndarray) -> dict[str, Floats]:
+    return {f"{name}={arm}": (codes == code).astype(float) for code, arm in enumerate(arms)}
+
+
+def _columns(table: Table, name: str, rows: Booleans) -> dict[str, Floats]:
+    """Numbers as they are and a 0/1 column for each category. A number that is empty by design
+    becomes 0 and brings an indicator."""
+    values = table[name][rows]
+    if table.is_categorical(name):
+        labels = (f"{name}={level}" for level in pd.factorize(values)[1])
+        return dict(sorted(zip(labels, indicators(values, name).T, strict=True)))
+    empty = np.isnan(values)
+    return {name: np.nan_to_num(values)} | (
+        {f"{name} is empty": 1.0 * empty} if empty.any() else {}
+    )
