@@ -11,6 +11,8 @@ from .emulators.emulator import Emulator as Emulator
 from .emulators.fit import EmulatorFit as EmulatorFit
 from .emulators.nuts import Nuts as Nuts
 from .loading import load as load
+from .regimes.constraints import ArmShare as ArmShare
+from .regimes.constraints import SecondOutcome as SecondOutcome
 from .regimes.estimators import IPW as IPW
 from .regimes.estimators import DoublyRobust as DoublyRobust
 from .regimes.estimators import GFormula as GFormula
@@ -19,6 +21,8 @@ from .regimes.evaluation import evaluate as evaluate
 from .regimes.learners import CrossFitting as CrossFitting
 from .regimes.learners import Learner as Learner
 from .regimes.mechanism import Mechanism as Mechanism
+from .regimes.optimum.budgets import BudgetCurve as BudgetCurve
+from .regimes.optimum.budgets import budget_curve as budget_curve
 from .regimes.optimum.result import Result as Result
 from .regimes.optimum.searches import fit_msm as fit_msm
 from .regimes.optimum.searches import grid_search as grid_search

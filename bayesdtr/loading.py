@@ -27,6 +27,10 @@ def load(path: PathLike, *, rules: Any = None, emulator: "Emulator | None" = Non
             from bayesdtr.regimes.optimum.result import Result
 
             return Result.from_tree(tree, rules, emulator)
+        if kind == "budget curve":
+            from bayesdtr.regimes.optimum.budgets import BudgetCurve
+
+            return BudgetCurve.from_tree(tree, rules, emulator)
         if kind == "evaluation":
             from bayesdtr.regimes.evaluation import Evaluation
 

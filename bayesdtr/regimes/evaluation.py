@@ -150,6 +150,7 @@ def evaluate(
         "replicates": int(replicates),
         "random_seed": seed,
         "notices": json.dumps(notices),
+        **{name: json.dumps(part) for name, part in study.design_details().items()},
     }
     return Evaluation(tree)
 

@@ -75,3 +75,5 @@ class CrossFitting:
     def __post_init__(self) -> None:
         require_count("folds", self.folds, 2, MAX_FOLDS)
         require_count("random_seed", self.random_seed, 0, 2**32 - 1)
+        for name, count in vars(self).items():
+            object.__setattr__(self, name, int(count))  # JSON holds no NumPy integer

@@ -3,7 +3,9 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +17,14 @@ from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.labels import Regimes, read_regimes, regime_coordinates
 from bayesdtr.regimes.language import syntax
 from bayesdtr.regimes.layout import Layout
-from bayesdtr.regimes.learners import CrossFitting
+from bayesdtr.regimes.learners import CrossFitting, Learner
 from bayesdtr.regimes.nuisance.censored import CensoredOutcome
 from bayesdtr.regimes.nuisance.crossfit import CrossFitter
 from bayesdtr.regimes.nuisance.probabilities import ProbabilityModels
 from bayesdtr.regimes.plans import located, read_plans
 from bayesdtr.regimes.policy import Policy, PolicyStage
 from bayesdtr.regimes.rules import Codes
-from bayesdtr.regimes.stage import Stage
+from bayesdtr.regimes.stage import MODELS, Stage
 from bayesdtr.regimes.support import Support, SupportLimits
 from bayesdtr.regimes.survival import Survival, read_follow_up
 from bayesdtr.regimes.table import Table, check_frame
@@ -142,6 +144,13 @@ class Study:
         vars(other).pop("support", None)
         other._read(outcome, outcome if isinstance(outcome, Survival) else self.survival)
         return other
+
+    def design_details(self) -> dict[str, Any]:
+        """The survival outcome and the cross-fitting, if the study has them, as plain data."""
+        details = {"survival": asdict(self.survival)} if self.survival else {}
+        if any(isinstance(getattr(s, name), Learner) for s in self.stages for name in MODELS):
+            details["cross_fitting"] = asdict(self.cross_fitting)
+        return details
 
     def outcomes(self, weights: Floats) -> Floats:
         """What estimators average: an entry for each patient or, if times are censored, a row of

@@ -11,15 +11,17 @@ from joblib import hash as fingerprint
 
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.labels import regime_name
+from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.optimum import tree
+from bayesdtr.regimes.optimum.feasibility import Constraints, Feasibility, read_constraints
 from bayesdtr.regimes.optimum.method import Finding, Method
 from bayesdtr.regimes.optimum.notices import bound_notices, mode_notices
 from bayesdtr.regimes.optimum.replicates import Replicator
 from bayesdtr.regimes.optimum.result import Result
-from bayesdtr.regimes.optimum.selection import reflected_values
+from bayesdtr.regimes.optimum.selection import constraint_shifts, reflected_values
 from bayesdtr.regimes.optimum.widening import jackknife_gains, stretches
 from bayesdtr.regimes.study import Study
-from bayesdtr.regimes.support import Support, SupportLimits
+from bayesdtr.regimes.support import Support
 from bayesdtr.regimes.weights import observed_weights, replicate_weights
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.checkpoint import Record
@@ -43,7 +45,7 @@ class Analysis:
         self,
         study: Study,
         estimator: EstimatorLike,
-        constraints: SupportLimits | None,
+        constraints: Constraints,
         compute: Compute | None,
         random_seed: RandomSeed,
     ) -> None:
@@ -52,21 +54,27 @@ class Analysis:
         if not len(study.space):
             raise InputError("The study has no parameters, so nothing to search. Use bd.evaluate.")
         self.study, self.estimator = study, as_estimator(estimator)
-        self.support = study.support if constraints is None else Support(study, constraints)
+        limits, bounded = read_constraints(constraints)
+        self.support = study.support if limits is None else Support(study, limits)
+        with one_blas_thread():
+            self.feasibility = Feasibility(bounded, study, self.estimator) if bounded else None
+        self.feasible = self.feasibility.observed if self.feasibility else None
         self.compute = as_compute(compute)
         self.seed = self.compute.seed(random_seed)
         self.sign = SIGNS[study.direction]
 
     def region(self, resolution: float = 1e-6) -> Region:
-        """The regimes that may be recommended."""
+        """The regimes that the data support."""
         region = Region(self.study.space, self.support.allowed, resolution)
         self._exclude(region.excluded, region.excluded_share)
         return region
 
     def supported(self, grid: Floats) -> Floats:
-        """The regimes of `grid` that may be recommended."""
+        """The regimes of `grid` that the data support."""
         allowed = self.support.allowed(grid)
         self._exclude(grid[~allowed], 1 - float(allowed.mean()))
+        if self.feasibility:
+            self.feasibility.require_any(grid[allowed])
         return grid[allowed]
 
     def _exclude(self, regimes: Floats, share: float) -> None:
@@ -93,6 +101,8 @@ class Analysis:
             "random_seed": self.seed,
             **method.describe(),
         }
+        if self.feasibility:
+            settings["constraints"] = self.feasibility.describe()
         checkpoint = self.compute.open_checkpoint(lambda: settings | self._identity(method))
         finding = method.find(self.observed, progressbar)
         [regime] = finding.choices.regime
@@ -101,7 +111,7 @@ class Analysis:
 
         record = {"peaks": finding.choices.peaks, "heights": finding.choices.heights}
         if replicates:
-            job = Replicator(study, self.prepared, method, regime, self.seed)
+            job = Replicator(study, self.prepared, method, regime, self.seed, self.feasibility)
             with phase(
                 f"Searching {replicates:,} replicates", replicates, shown=progressbar
             ) as advance:
@@ -116,7 +126,12 @@ class Analysis:
             *self.prepared.notices(),
             *self._optimum_notices(method, finding, record, replicates),
         ]
+        assessed = []
+        if self.feasibility:
+            assessed = self.feasibility.assess(regime, record.get("constrained"))
+            notices += self.feasibility.notices(assessed, record.get("unmet", np.zeros(0, bool)))
         about = {
+            "constraints": assessed,
             "regime": space.as_dict(regime),
             "estimate": float(estimate),
             "comparators": static,
@@ -153,7 +168,11 @@ class Analysis:
             groups["by_step"] = by_step
         if "regime" in record:
             value, gain = self._corrected(record, regime, np.array(list(static.values())))
-            corrected = tree.value_draws(value, gain, list(static), record["heights"].shape[-1])
+            paths = record["heights"].shape[-1]
+            corrected = tree.value_draws(value, gain, list(static), paths)
+            if self.feasibility:
+                quantities, names = record["constrained"], self.feasibility.names
+                corrected["constrained"] = tree.constrained_draws(quantities, names, paths)
             groups["posterior"] = corrected.merge(groups["posterior"], join="exact")
             groups["replicates"] = tree.replicate_group(space, record, value, method.reference)
         return groups
@@ -168,6 +187,8 @@ class Analysis:
                 "The estimator gave NaN for a regime that a replicate chose. It must give a "
                 "number for every regime that the data support, under any weights."
             )
+        if self.feasibility:
+            value -= constraint_shifts(observed, record["constrained"])
         rng = stream(self.seed, "jackknife")
         jackknife = jackknife_gains(self.study, self.prepared, regime, rng)
         error = (record["partner_value"] - observed)[:, None] - (record["partner_static"] - static)
@@ -186,6 +207,8 @@ class Analysis:
         if len(self._excluded):
             sample = self._excluded[:: 1 + len(self._excluded) // _EXCLUDED_TO_ESTIMATE]
             merits = np.nan_to_num(self.sign * self.observed.values(sample)[0], nan=-np.inf)
+            if self.feasible:
+                merits[~self.feasible(sample)[0]] = -np.inf
             share = self._excluded_share
             opening = f"The data barely support {share:.1%} of the regimes, which were ruled out."
             if merits.max() > self.sign * estimate:
@@ -216,7 +239,7 @@ def _describe(study: Study) -> dict[str, Any]:
         vars(stage) | {"rule": stage.rule if isinstance(stage.rule, str) else None}
         for stage in study.stages
     ]
-    return {
+    return study.design_details() | {
         "outcome": study.outcome_name,
         "direction": study.direction,
         "patients": study.n_patients,
@@ -229,4 +252,6 @@ def _plain(item: Any) -> Any:
     """What JSON can hold of an object that it does not know."""
     if isinstance(item, np.generic | np.ndarray):
         return item.tolist()
+    if isinstance(item, Learner):
+        return item.describe()
     return getattr(item, "probabilities", None) or type(item).__name__

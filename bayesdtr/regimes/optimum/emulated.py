@@ -8,10 +8,11 @@ import numpy as np
 
 from bayesdtr.emulators.inputs import check_size
 from bayesdtr.emulators.posterior import Posterior
+from bayesdtr.regimes.optimum.feasibility import Feasibility, Feasible
 from bayesdtr.regimes.optimum.method import Choices, Finding
 from bayesdtr.regimes.optimum.settings import Bootstrap
 from bayesdtr.regimes.surface import Surface
-from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.runtime.progress import phase
 from bayesdtr.runtime.seeds import stream
@@ -31,15 +32,22 @@ class Emulated:
     batch = 1
 
     def __init__(
-        self, strategy: Strategy, design: Any, stopping: Stopping, bootstrap: Bootstrap, seed: int
+        self,
+        strategy: Strategy,
+        design: Any,
+        stopping: Stopping,
+        bootstrap: Bootstrap,
+        seed: int,
+        feasibility: Feasibility | None,
     ) -> None:
-        self.strategy, self.stopping, self.bootstrap, self.seed = (
-            strategy,
-            stopping,
-            bootstrap,
-            seed,
-        )
-        region = self.region = strategy.region
+        """`strategy` covers the supported regimes, which `feasibility` narrows."""
+        self.stopping, self.bootstrap, self.seed = stopping, bootstrap, seed
+        self._supported = strategy.region
+        feasible = feasibility.observed if feasibility else None
+        region = self.region = _narrowed(strategy.region, feasible)
+        if feasibility and region.excluded_share == 1:
+            feasibility.require_any(region.excluded[self._supported.allows(region.excluded)])
+        self.strategy = strategy = replace(strategy, region=region)
         self._replicate_strategy = replace(
             strategy, emulator=strategy.emulator.with_inference(bootstrap.inference)
         )
@@ -47,7 +55,9 @@ class Emulated:
         self.design = _supported_design(region, design, seed)
         check_size(len(self.design) + stopping.steps, len(region.encoding.names))
         self._path_grid = _path_grid(region, bootstrap)
-        self.reference = _reference(region, seed)
+        self._supported_path_grid = _path_grid(self._supported, bootstrap) if feasible else None
+        reference = _reference(region, seed)
+        self.reference = reference if len(reference) else self.design
 
     def describe(self) -> dict[str, Any]:
         labels = self.region.space.labels
@@ -84,12 +94,14 @@ class Emulated:
 
     def _best(self, loop: Loop, posterior: Posterior, rng: np.random.Generator) -> Floats:
         return best_mean(
-            posterior, self.region, loop.points[loop.succeeded], self.strategy.sign, rng
+            posterior, loop.region, loop.points[loop.succeeded], self.strategy.sign, rng
         )
 
-    def _peaks(self, posterior: Posterior, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def _peaks(
+        self, loop: Loop, posterior: Posterior, grid: Floats | None, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
         sign, paths = self.strategy.sign, self.bootstrap.paths
-        return sample_peaks(posterior, self.region, sign, paths, rng, self._path_grid)
+        return sample_peaks(posterior, loop.region, sign, paths, rng, grid)
 
     def _choices(
         self, loop: Loop, peaks: list[tuple[Floats, Floats]], regime: Floats, reference: Floats
@@ -99,11 +111,22 @@ class Emulated:
             regime[None], points, heights, reference[None], np.array([len(loop.notices)])
         )
 
-    def choose(self, surface: Surface, replicates: range) -> Choices:
+    def _open_to_choice(self, feasible: Feasible | None) -> tuple[Region, Floats | None]:
+        """A replicate's region and path grid."""
+        if feasible is None or (region := _narrowed(self._supported, feasible)).excluded_share == 1:
+            return self.region, self._path_grid
+        if (grid := self._supported_path_grid) is None:
+            return region, None
+        grid = grid[feasible(grid)[0]]
+        return region, grid if len(grid) else self._path_grid
+
+    def choose(self, surface: Surface, replicates: range, feasible: Feasible | None) -> Choices:
         rng = stream(self.seed, "search", replicates.start)
-        loop = self._start(self._replicate_strategy, surface, int(rng.integers(2**63)))
+        region, grid = self._open_to_choice(feasible)
+        strategy = replace(self._replicate_strategy, region=region)
+        loop = self._start(strategy, surface, int(rng.integers(2**63)))
         peaks = [
-            self._peaks(posterior, stream(loop.seed, "paths", step))
+            self._peaks(loop, posterior, grid, stream(loop.seed, "paths", step))
             for step, posterior in zip(self.steps, self._reported(loop, surface), strict=True)
         ]
         posterior = loop.fit.posterior
@@ -125,7 +148,7 @@ class Emulated:
                 rng = stream(self.seed, "observed", step)
                 regimes.append(self._best(loop, posterior, rng))
                 means.append(posterior.mean(inputs(regimes[-1][None]))[0])
-                peaks.append(self._peaks(posterior, rng))
+                peaks.append(self._peaks(loop, posterior, self._path_grid, rng))
         unscored = np.full(len(self.design), np.nan)
         search = {
             "points": (("point", "parameter"), loop.points),
@@ -142,6 +165,18 @@ class Emulated:
             fit,
             [*fit.notices, *dict.fromkeys(loop.notices)],
         )
+
+
+def _narrowed(supported: Region, feasible: Feasible | None) -> Region:
+    if feasible is None:
+        return supported
+
+    def allowed(points: Floats) -> Booleans:
+        kept = feasible(points)[0]
+        kept[kept] = supported.allows(points[kept])
+        return kept
+
+    return Region(supported.space, allowed, supported.resolution)
 
 
 def _supported_design(region: Region, design: Any, seed: int) -> Floats:
@@ -169,7 +204,10 @@ def _path_grid(region: Region, bootstrap: Bootstrap) -> Floats | None:
             "above 1,000 paths. Leave it out, and paths peak anywhere without a grid."
         )
     if not len(grid := grid[region.allows(grid)]):
-        raise InputError("The data support no regime of path_grid. Change it, or leave it out.")
+        raise InputError(
+            "No regime of path_grid is both supported by the data and within the constraints. "
+            "Change it, or leave it out."
+        )
     return grid
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from bayesdtr.emulators.fit import EmulatorFit
+from bayesdtr.regimes.optimum.feasibility import Feasible
 from bayesdtr.regimes.surface import Surface
 from bayesdtr.runtime.arrays import Floats
 
@@ -40,4 +41,6 @@ class Method(Protocol):
 
     def find(self, surface: Surface, progressbar: bool) -> Finding: ...
 
-    def choose(self, surface: Surface, replicates: range) -> Choices: ...
+    def choose(self, surface: Surface, replicates: range, feasible: Feasible | None) -> Choices:
+        """Among the regimes that are `feasible` in each replicate; if none is, among those that
+        are on the observed data."""

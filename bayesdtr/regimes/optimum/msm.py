@@ -8,7 +8,8 @@ import pandas as pd
 from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.language.formulas import Formula
 from bayesdtr.regimes.layout import Layout
-from bayesdtr.regimes.optimum.gridded import Gridded
+from bayesdtr.regimes.optimum.feasibility import Feasible
+from bayesdtr.regimes.optimum.gridded import Gridded, open_to_choice
 from bayesdtr.regimes.optimum.method import Finding
 from bayesdtr.regimes.surface import Surface
 from bayesdtr.regimes.table import Table
@@ -32,9 +33,15 @@ class StructuralModel(Gridded):
     name = "msm"
 
     def __init__(
-        self, formula: str, grid: Floats, region: Region, sign: float, patients: int
+        self,
+        formula: str,
+        grid: Floats,
+        region: Region,
+        sign: float,
+        patients: int,
+        feasible: Feasible | None,
     ) -> None:
-        super().__init__(grid, sign, patients)
+        super().__init__(grid, sign, patients, feasible)
         self.formula = formula
         space = region.space
         if len(space) <= 3:
@@ -44,6 +51,8 @@ class StructuralModel(Gridded):
         else:
             fine = region.cover(_FINE_POINTS, np.random.default_rng(0))
         self._fine = np.vstack([grid, fine[region.probably_allows(fine)]])
+        everywhere = np.ones(len(self._fine), dtype=bool)
+        self._fine_feasible = feasible(self._fine)[0] if feasible else everywhere
         columns = _model_columns(formula, pd.DataFrame(space.labels(self._fine)))
         # An orthonormal basis on the grid: stable whatever the parameters' units.
         columns /= np.maximum(np.abs(columns).max(axis=0), 1e-300)
@@ -70,14 +79,16 @@ class StructuralModel(Gridded):
             ]
         )
 
-    def _best(self, surface: Surface, values: Floats) -> tuple[Floats, Floats]:
-        coefficients = self._coefficients(surface, values)
-        best = np.concatenate(
-            [
-                (self.sign * coefficients[block] @ self._basis.T).argmax(axis=1)
-                for block in chunks(len(values), len(self._fine))
-            ]
-        )
+    def _best(
+        self, surface: Surface, values: Floats, feasible: Feasible | None
+    ) -> tuple[Floats, Floats]:
+        coefficients, best = self._coefficients(surface, values), np.empty(len(values), dtype=int)
+        allowed = open_to_choice(self._fine, feasible, self._fine_feasible)
+        allowed = np.broadcast_to(allowed, (len(values), len(self._fine)))
+        for block in chunks(len(values), len(self._fine)):
+            merits = self.sign * coefficients[block] @ self._basis.T
+            merits[~allowed[block]] = -np.inf
+            best[block] = merits.argmax(axis=1)
         return self._fine[best], (coefficients * self._basis[best]).sum(axis=1)
 
     def find(self, surface: Surface, progressbar: bool) -> Finding:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesdtr.regimes.optimum.feasibility import Feasibility, Feasible
 from bayesdtr.regimes.optimum.method import Choices, Method
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.surface import PreparedEstimator
 from bayesdtr.regimes.weights import replicate_weights
-from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.arrays import Floats, Integers
 from bayesdtr.runtime.checkpoint import Record
 from bayesdtr.runtime.compute import blocks
 
@@ -26,6 +27,7 @@ class Replicator:
     method: Method
     recommended: Floats
     seed: int
+    feasibility: Feasibility | None
 
     def pieces(self, replicates: int) -> list[range]:
         return blocks(replicates, max(2, self.method.batch))
@@ -34,11 +36,10 @@ class Replicator:
         paired = range(piece.start, piece.stop + len(piece) % 2)
         size = self.method.batch
         batches = [paired[start : start + size] for start in range(0, len(paired), size)]
-        surfaces = [
-            self.prepared.surface(replicate_weights(self.study, self.seed, batch))
-            for batch in batches
-        ]
-        parts = map(self.method.choose, surfaces, batches)
+        weights = [replicate_weights(self.study, self.seed, batch) for batch in batches]
+        surfaces = list(map(self.prepared.surface, weights))
+        feasibles = list(map(self.feasibility.under, weights)) if self.feasibility else []
+        parts = map(self.method.choose, surfaces, batches, feasibles or [None] * len(batches))
         choices = Choices(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
         regimes, column = np.unique(
@@ -48,7 +49,7 @@ class Replicator:
         static = np.vstack([np.column_stack(list(s.static_values().values())) for s in surfaces])
         own = np.arange(len(piece))
         partner = own ^ 1
-        return {
+        record = {
             "regime": choices.regime[own],
             "peaks": choices.peaks[own],
             "heights": choices.heights[own],
@@ -60,3 +61,14 @@ class Replicator:
             "partner_static": static[partner],
             "partner_reference": choices.reference[partner].astype(float),
         }
+        return record | (_constrained(feasibles, regimes, column, own) if feasibles else {})
+
+
+def _constrained(
+    feasibles: list[Feasible], regimes: Floats, column: Integers, own: Integers
+) -> Record:
+    quantities = np.concatenate([feasible.quantities(regimes) for feasible in feasibles])
+    return {
+        "constrained": quantities[own, column[-1]],
+        "unmet": ~feasibles[0].within(quantities[own, column[own]]).all(axis=1),
+    }

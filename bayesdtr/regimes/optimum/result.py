@@ -67,6 +67,14 @@ class Result:
         return self.idata["diagnostics"].to_dataset()
 
     @property
+    def constraints(self) -> pd.DataFrame:
+        """For each constraint: its `limit`, the recommended regime's `estimate`, and the posterior
+        `probability` that the regime meets it in the population."""
+        assessed = json.loads(self.idata.attrs.get("constraints", "[]"))
+        table = pd.DataFrame(assessed, columns=["name", "limit", "estimate", "probability"])
+        return table.set_index("name").rename_axis("constraint").astype({"probability": float})
+
+    @property
     def has_intervals(self) -> bool:
         return "replicates" in self.idata
 
@@ -77,6 +85,10 @@ class Result:
 
     def __repr__(self) -> str:
         lines = ["Recommended regime", *(f"  {rule}" for rule in self.rules)]
+        lines += [
+            f"The {row.Index} is {row.estimate:.4g} ({row.limit})"
+            for row in self.constraints.itertuples()
+        ]
         if self.has_intervals:
             median, lower, upper = np.quantile(
                 self.idata["replicates"]["value"], interval_levels(0.95)
@@ -172,10 +184,13 @@ class Result:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a NetCDF file of data only, for `bd.load`."""
+        save_tree(self.to_tree(), path, kind=KIND, overwrite=overwrite)
+
+    def to_tree(self) -> xr.DataTree:
         stored = self.idata.copy()
         if self.emulator is not None:
             stored["emulator"] = self.emulator.idata
-        save_tree(stored, path, kind=KIND, overwrite=overwrite)
+        return stored
 
     @classmethod
     def from_tree(

@@ -9,12 +9,12 @@ from bayesdtr.emulators.emulator import Emulator, as_emulator
 from bayesdtr.regimes.estimators import EstimatorLike
 from bayesdtr.regimes.optimum.analysis import Analysis
 from bayesdtr.regimes.optimum.emulated import Emulated
+from bayesdtr.regimes.optimum.feasibility import Constraints
 from bayesdtr.regimes.optimum.gridded import Gridded
 from bayesdtr.regimes.optimum.msm import StructuralModel
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.optimum.settings import Bootstrap, as_bootstrap
 from bayesdtr.regimes.study import Study
-from bayesdtr.regimes.support import SupportLimits
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.compute import Compute
 from bayesdtr.runtime.errors import InputError, require_count
@@ -37,7 +37,7 @@ def optimize(
     steps: int | Stopping = 25,
     acquisition: str = "expected_improvement",
     bootstrap: int | Bootstrap = 500,
-    constraints: SupportLimits | None = None,
+    constraints: Constraints = None,
     random_seed: RandomSeed = None,
     progressbar: bool = True,
     compute: Compute | None = None,
@@ -62,7 +62,8 @@ def optimize(
     bootstrap
         Replicates, or a `Bootstrap`.
     constraints
-        What a regime needs from the data before it may be recommended.
+        What a regime must meet before it may be recommended: `ArmShare`, `SecondOutcome`,
+        `SupportLimits`, or a list of them.
     """
     analysis = Analysis(study, estimator, constraints, compute, random_seed)
     bootstrap, stopping, emulator = (
@@ -76,7 +77,7 @@ def optimize(
     # followers, so they waste steps, and their equal values pass for an absence of noise.
     resolution = min(0.01, 0.25 / (stopping.steps + 1) ** (1 / len(study.space)))
     strategy = Strategy(analysis.region(resolution), emulator, acquisition, study.direction)
-    method = Emulated(strategy, design, stopping, bootstrap, analysis.seed)
+    method = Emulated(strategy, design, stopping, bootstrap, analysis.seed, analysis.feasibility)
     return analysis.run(method, bootstrap.replicates, progressbar)
 
 
@@ -86,7 +87,7 @@ def grid_search(
     *,
     estimator: EstimatorLike = "dr",
     bootstrap: int | Bootstrap = 500,
-    constraints: SupportLimits | None = None,
+    constraints: Constraints = None,
     random_seed: RandomSeed = None,
     progressbar: bool = True,
     compute: Compute | None = None,
@@ -107,7 +108,7 @@ def fit_msm(
     *,
     estimator: EstimatorLike = "dr",
     bootstrap: int | Bootstrap = 500,
-    constraints: SupportLimits | None = None,
+    constraints: Constraints = None,
     random_seed: RandomSeed = None,
     progressbar: bool = True,
     compute: Compute | None = None,
@@ -119,13 +120,15 @@ def fit_msm(
     analysis = Analysis(study, estimator, constraints, compute, random_seed)
     replicates = as_bootstrap(bootstrap).replicates
     points = _supported_grid(analysis, grid)
-    method = StructuralModel(formula, points, analysis.region(), analysis.sign, study.n_patients)
+    method = StructuralModel(
+        formula, points, analysis.region(), analysis.sign, study.n_patients, analysis.feasible
+    )
     return analysis.run(method, replicates, progressbar)
 
 
 def _on_grid(analysis: Analysis, grid: Grid, bootstrap: Bootstrap, progressbar: bool) -> Result:
     points = _supported_grid(analysis, grid)
-    method = Gridded(points, analysis.sign, analysis.study.n_patients)
+    method = Gridded(points, analysis.sign, analysis.study.n_patients, analysis.feasible)
     return analysis.run(method, bootstrap.replicates, progressbar)
 
 

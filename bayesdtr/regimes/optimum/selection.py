@@ -1,5 +1,7 @@
 """Correct a chosen regime's value for its having been chosen."""
 
+import numpy as np
+
 from bayesdtr.runtime.arrays import Floats
 
 
@@ -12,3 +14,16 @@ def reflected_values(observed: Floats, own: Floats, partner: Floats) -> Floats:
     independent of the choice, and the choices themselves vary as the recommendation would.
     """
     return partner - (own - observed).mean()
+
+
+def constraint_shifts(observed: Floats, constrained: Floats) -> Floats:
+    """How much of each replicate's `observed` value comes from its looser or tighter constraints.
+
+    A replicate in which regimes look cheap can afford a better one. That is doubt about which
+    regime is best, but not about what the recommended one is worth, so it is regressed out.
+    `constrained`, shaped (replicate, constraint), is each replicate's view of the recommendation.
+    """
+    errors = np.nan_to_num(constrained - constrained.mean(axis=0))
+    varies = errors.std(axis=0) > 1e-9 * abs(constrained).max(axis=0)
+    errors = errors[:, varies] / errors[:, varies].std(axis=0)
+    return errors @ np.linalg.lstsq(errors, observed - observed.mean())[0]

@@ -45,6 +45,11 @@ def value_draws(value: Floats, gain: Floats, comparators: list[str], paths: int)
     return xr.Dataset(draws, {"comparator": comparators})
 
 
+def constrained_draws(quantities: Floats, names: list[str], paths: int) -> xr.DataArray:
+    drawn = _drawn(quantities[:, None].repeat(paths, axis=1), "constraint")
+    return drawn.assign_coords(constraint=names)
+
+
 def search_group(space: Space, steps: list[int], finding: Finding) -> xr.Dataset:
     return xr.Dataset(finding.search, {"parameter": list(space.names), "step": steps})
 

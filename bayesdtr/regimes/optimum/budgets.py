@@ -1,0 +1,171 @@
+"""The best value that each budget buys."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesdtr.regimes.constraints import ArmShare, Constraint, SecondOutcome
+from bayesdtr.regimes.optimum.feasibility import Constraints, ImpossibleConstraintError, as_list
+from bayesdtr.regimes.optimum.result import Result
+from bayesdtr.regimes.optimum.searches import grid_search
+from bayesdtr.regimes.study import Study
+from bayesdtr.runtime.compute import Compute, as_compute
+from bayesdtr.runtime.draws import interval_levels
+from bayesdtr.runtime.errors import InputError, is_number, suggest
+from bayesdtr.runtime.progress import phase
+from bayesdtr.runtime.seeds import RandomSeed
+from bayesdtr.runtime.storage import PathLike, save_tree
+
+KIND = "budget curve"
+MAX_BUDGETS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BudgetCurve:
+    """A constrained search for each budget that some regime meets.
+
+    `results` maps each such budget to its `Result`. All share their replicates' weights, so their
+    draws are paired. `quantity` names what the budget limits.
+    """
+
+    results: dict[float, Result]
+    quantity: str
+    notices: list[str]
+
+    def _repr_html_(self) -> str:
+        from bayesdtr.report.budgets import budget_html
+
+        return budget_html(self)
+
+    def __repr__(self) -> str:
+        table = self.summary().to_string(float_format="{:.4g}".format)
+        return "\n".join([table, *(f"Note: {notice}" for notice in self.notices)])
+
+    def __getitem__(self, budget: float) -> Result:
+        for known, result in self.results.items():
+            if is_number(budget) and np.isclose(known, budget, rtol=1e-9, atol=0):
+                return result
+        raise InputError(f"There is no result for {budget!r}. {suggest(budget, self.results)}")
+
+    def about(self, name: str) -> Any:
+        """As for the `Result` of the largest budget."""
+        return self.results[max(self.results)].about(name)
+
+    def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """By budget: the best regime's `estimate`; the `median`, `lower` and `upper` of its value,
+        corrected for selection; how much of the budget it has `used`; and its parameters."""
+        levels = interval_levels(ci_prob)
+        measures = pd.DataFrame(
+            [
+                [
+                    result.about("estimate"),
+                    *np.quantile(
+                        result.idata["replicates/value"] if result.has_intervals else np.nan, levels
+                    ),
+                    result.constraints.loc[self.quantity, "estimate"],
+                ]
+                for result in self.results.values()
+            ],
+            columns=["estimate", "median", "lower", "upper", "used"],
+        )
+        regimes = pd.DataFrame([result.regime for result in self.results.values()])
+        table = measures.join(regimes, rsuffix=" (parameter)")
+        return table.set_axis(pd.Index(list(self.results), name="budget"))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a NetCDF file of data only, for `bd.load`."""
+        trees = {f"budget_{k}": each.to_tree() for k, each in enumerate(self.results.values())}
+        stored = xr.DataTree(children=trees)
+        about = {"budgets": list(self.results), "quantity": self.quantity, "notices": self.notices}
+        stored.attrs = {name: json.dumps(part) for name, part in about.items()}
+        save_tree(stored, path, kind=KIND, overwrite=overwrite)
+
+    @classmethod
+    def from_tree(cls, tree: xr.DataTree, *restored: Any) -> "BudgetCurve":
+        budgets, quantity, notices = (
+            json.loads(tree.attrs[name]) for name in ("budgets", "quantity", "notices")
+        )
+        results = {
+            budget: Result.from_tree(tree.children[f"budget_{k}"].copy(), *restored)
+            for k, budget in enumerate(budgets)
+        }
+        return cls(results, quantity, notices)
+
+
+def budget_curve(
+    study: Study,
+    constraint: Constraint,
+    budgets: Sequence[float],
+    *,
+    search: Callable[..., Result] = grid_search,
+    constraints: Constraints = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+    compute: Compute | None = None,
+    **options: Any,
+) -> BudgetCurve:
+    """Run `search(study, **options)` with each of `budgets` as the `at_most` of `constraint`.
+
+    Parameters
+    ----------
+    constraint
+        What the budget limits, such as ``bd.ArmShare("drug")`` or ``bd.SecondOutcome("cost")``.
+    search
+        `bd.grid_search`, `bd.optimize` or `bd.fit_msm`.
+    constraints
+        Others, which hold at every budget.
+    """
+    if not isinstance(constraint, ArmShare | SecondOutcome) or constraint.at_most is not None:
+        raise InputError(
+            "budget_curve needs a bd.ArmShare or bd.SecondOutcome without at_most, which each "
+            f"budget fills in; got {constraint!r}."
+        )
+    limited = {x: replace(constraint, at_most=x) for x in _read_budgets(budgets)}
+    compute = as_compute(compute)
+    seed = _for_budget(compute, max(limited)).seed(random_seed)
+    results: dict[float, Result] = {}
+    with phase(f"Searching {len(limited)} budgets", len(limited), shown=progressbar) as advance:
+        for budget in reversed(limited):
+            try:
+                results[budget] = search(
+                    study,
+                    **options,
+                    constraints=[limited[budget], *as_list(constraints)],
+                    random_seed=seed,
+                    progressbar=False,
+                    compute=_for_budget(compute, budget),
+                )
+            except ImpossibleConstraintError:
+                if not results:
+                    raise
+            advance(1)
+    notices = _shared_notices(list(results.values()))
+    if unmet := [f"{budget:g}" for budget in limited if budget not in results]:
+        notices.insert(0, f"No supported regime meets a budget of {' or '.join(unmet)}.")
+    return BudgetCurve(dict(reversed(results.items())), constraint.name, notices)
+
+
+def _read_budgets(budgets: Any) -> list[float]:
+    listed = isinstance(budgets, Sequence | np.ndarray | pd.Series) and np.ndim(budgets) == 1
+    if not (listed and 0 < len(budgets) <= MAX_BUDGETS and all(map(is_number, budgets))):
+        raise InputError(
+            f"budgets must be a list of 1 to {MAX_BUDGETS} numbers, such as [0.1, 0.2, 0.4]; "
+            f"got {budgets!r}."
+        )
+    return sorted(set(map(float, budgets)))
+
+
+def _for_budget(compute: Compute, budget: float) -> Compute:
+    if compute.checkpoint is None:
+        return compute
+    return replace(compute, checkpoint=Path(compute.checkpoint) / f"budget-{budget!r}")
+
+
+def _shared_notices(results: list[Result]) -> list[str]:
+    return [x for x in results[0].notices if all(x in result.notices for result in results)]
