@@ -34,7 +34,7 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            filters: ["!^_"]
+            filters: ["!^_", "!^from_", "!^(posterior|problem)$"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true
@@ -51,6 +51,7 @@ nav:
       - Studies: studies.md
       - Estimators: estimators.md
       - Finding the best regime: optimizing.md
+      - Intervals: intervals.md
   - Emulation:
       - Emulators: emulators.md
       - Searching any function: search.md
