@@ -188,7 +188,8 @@ class Analysis:
                 "number for every regime that the data support, under any weights."
             )
         if self.feasibility:
-            value -= constraint_shifts(observed, record["constrained"])
+            binding = ~self.feasibility.observed.within(record["constrained"]).all(axis=0)
+            value -= constraint_shifts(observed, record["constrained"][:, binding])
         rng = stream(self.seed, "jackknife")
         jackknife = jackknife_gains(self.study, self.prepared, regime, rng)
         error = (record["partner_value"] - observed)[:, None] - (record["partner_static"] - static)

@@ -75,7 +75,8 @@ class BudgetCurve:
             columns=["estimate", "median", "lower", "upper", "used"],
         )
         regimes = pd.DataFrame([result.regime for result in self.results.values()])
-        table = measures.join(regimes, rsuffix=" (parameter)")
+        regimes = regimes.rename(columns={name: f"{name} (parameter)" for name in measures})
+        table = pd.concat([measures, regimes], axis=1)
         return table.set_axis(pd.Index(list(self.results), name="budget"))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

@@ -24,6 +24,5 @@ def constraint_shifts(observed: Floats, constrained: Floats) -> Floats:
     `constrained`, shaped (replicate, constraint), is each replicate's view of the recommendation.
     """
     errors = np.nan_to_num(constrained - constrained.mean(axis=0))
-    varies = errors.std(axis=0) > 1e-9 * abs(constrained).max(axis=0)
-    errors = errors[:, varies] / errors[:, varies].std(axis=0)
+    errors /= np.maximum(errors.std(axis=0), 1e-300)
     return errors @ np.linalg.lstsq(errors, observed - observed.mean())[0]

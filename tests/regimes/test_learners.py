@@ -1,0 +1,158 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.svm import LinearSVC
+
+import bayesdtr as bd
+from bayesdtr.regimes.nuisance.folds import assign_folds
+from tests.regimes import feature_truths as truths
+from tests.regimes import known_truths
+
+
+def polynomial(degree=2):
+    return make_pipeline(PolynomialFeatures(degree), LinearRegression())
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(20, 200), st.integers(2, 7), st.integers(1, 4))
+def test_folds_balance_arms_and_keep_clusters_whole(n, count, arms):
+    rng = np.random.default_rng(n)
+    histories, clusters = rng.integers(arms, size=(n, 2)), rng.permutation(n) // 2
+    folds = assign_folds(histories, None, count, rng)
+    table = pd.crosstab(list(histories.T), folds)
+    assert np.ptp(table, axis=1).max() <= 1
+    assert np.ptp(np.bincount(folds)) <= 1
+    grouped = pd.Series(assign_folds(histories, clusters, count, rng)).groupby(clusters)
+    assert (grouped.nunique() == 1).all()
+    assert grouped.first().nunique() == count
+
+
+def test_predictions_are_those_of_scikit_learn_s_own_cross_validation():
+    data = truths.nonlinear_data(300, np.random.default_rng(0))
+    model = LogisticRegression()
+    study = truths.nonlinear_study(data, {"propensity": model})
+    split = PredefinedSplit(study.cross_fitter.folds)
+    odds = cross_val_predict(
+        model, data[["x", "z", "noise"]], data["a"], cv=split, method="decision_function"
+    )
+    by_hand = truths.nonlinear_study(data.assign(odds=odds), {"propensity": "odds"})
+    np.testing.assert_allclose(*(s.estimate({"cut": 0}, "ipw") for s in (study, by_hand)))
+    assert not hasattr(model, "coef_")
+
+
+def test_a_learner_that_memorizes_never_sees_the_patient_that_it_predicts():
+    data = truths.nonlinear_data(400, np.random.default_rng(0))
+    data[["a", "y"]] = data[["a", "y"]].to_numpy()[::-1]  # unrelated to the covariates
+    models = {"propensity": KNeighborsClassifier(1), "outcome_model": KNeighborsRegressor(1)}
+    study = truths.nonlinear_study(data, models)
+    assert abs(study.probabilities.treatment[0].observed()[1] - 0.5).max() < 0.2
+    [own], _ = (
+        bd.DoublyRobust()
+        .prepare(study)
+        .models.regressions[0]
+        .predictions(study.outcome, np.ones((1, 400)))
+    )
+    assert np.corrcoef(own, data["y"])[0, 1] < 0.6
+
+
+def test_boosting_removes_most_of_the_bias_of_linear_models():
+    data = truths.nonlinear_data(3000, np.random.default_rng(0))
+    linear, boosted = (
+        truths.nonlinear_study(data, models).estimate({"cut": -1.0}).item()
+        - truths.nonlinear().true_value(-1.0)
+        for models in (truths.LINEAR, truths.boosting())
+    )
+    assert abs(boosted) < abs(linear) / 4
+
+
+def test_earlier_stages_follow_the_regime_without_refitting_the_learner():
+    data = known_truths.chain_data(20_000, 2, np.random.default_rng(0))
+    stages = [
+        bd.Stage(f"a{k}", rule=f"x{k} > cut", propensity="1", outcome_model=polynomial())
+        for k in (1, 2)
+    ]
+    study, cuts = bd.Study(data, "y", stages, {"cut": (-1, 1.5)}), [-0.7, 0.3, 1.2]
+    expected = [known_truths.chain_value(2, cut) for cut in cuts]
+    np.testing.assert_allclose(study.estimate({"cut": cuts}), expected, atol=0.08)
+
+
+@pytest.mark.parametrize("design", ["dropout", "three_arms", "binary", "smart_with_dropout"])
+def test_learners_serve_every_design(design):
+    case = getattr(known_truths, design)(8000, np.random.default_rng(0))
+    outcome = LogisticRegression() if design == "binary" else polynomial()
+    stages = [
+        bd.Stage(
+            **vars(stage)
+            | {
+                "covariates": decision.covariates,
+                "propensity": LogisticRegression(),
+                "outcome_model": outcome,
+                "censoring": stage.censoring and LogisticRegression(),
+            }
+        )
+        for stage, decision in zip(case.study.stages, case.study.decisions, strict=True)
+    ]
+    study = bd.Study(case.study.data, "y", stages, case.study.space.parameters)
+    draws = bd.evaluate(study, case.regime, bootstrap=20, random_seed=0).idata.posterior["value"]
+    assert abs(draws.mean() - case.truth) < 3.5 * draws.std()
+
+
+def test_the_seed_fixes_folds_and_forests_and_a_result_holds_only_their_names(tmp_path):
+    data = truths.nonlinear_data(300, np.random.default_rng(0))
+    models = {"propensity": RandomForestClassifier(5), "outcome_model": RandomForestRegressor(5)}
+    studies = [
+        truths.nonlinear_study(data, models, cross_fitting=bd.CrossFitting(2, seed))
+        for seed in (1, 1, 2)
+    ]
+    first, again, other = (study.estimate({"cut": 0}).item() for study in studies)
+    assert first == again != other
+    result = bd.grid_search(studies[0], 11, estimator="ipw", bootstrap=10, progressbar=False)
+    result.save(tmp_path / "result.nc")
+    loaded = bd.load(tmp_path / "result.nc")
+    assert loaded.about("study")["cross_fitting"] == {"folds": 2, "random_seed": 1}
+    assert "Classifier(n_estimators=5)" in loaded.about("study")["stages"][0]["propensity"]
+    assert any("Use estimator='dr' with learners" in notice for notice in loaded.notices)
+
+
+def test_a_learner_that_ignores_sampling_weights_is_reported():
+    data = truths.nonlinear_data(300, np.random.default_rng(0)).assign(w=[1, 2] * 150)
+    models = {"propensity": LogisticRegression(), "outcome_model": KNeighborsRegressor()}
+    value = truths.nonlinear_study(data, models, weights="w").estimate({"cut": 0})
+    [notice] = value.attrs["notices"]
+    assert notice.startswith("KNeighborsRegressor takes no sample_weight")
+
+
+@pytest.mark.parametrize(
+    ("models", "message"),
+    [
+        ({"propensity": LinearSVC()}, r"Stage 1 \(a\), propensity: LinearSVC cannot give prob"),
+        ({"propensity": LinearRegression()}, "cannot give probabilities"),
+        ({"propensity": LogisticRegression}, "or a scikit-learn classifier; got <class"),
+        ({"propensity": LogisticRegression(C=-1)}, "LogisticRegression failed on 80 rows"),
+        ({"propensity": bd.Learner(LogisticRegression(), ["y"])}, "'y' is the outcome"),
+        ({"propensity": bd.Learner(LogisticRegression(), ["zz"])}, "Did you mean 'z'|not a col"),
+        ({"propensity": "x", "outcome_model": LogisticRegression()}, "Use a regressor"),
+    ],
+)
+def test_bad_learners_are_explained(models, message):
+    data = truths.nonlinear_data(100, np.random.default_rng(0))
+    with pytest.raises(bd.InputError, match=message):
+        truths.nonlinear_study(data, models).estimate({"cut": 0})
+
+
+def test_a_learner_needs_confounders_and_enough_patients():
+    with pytest.raises(bd.InputError, match="does not know the confounders"):
+        bd.Stage("a", rule="x > cut", propensity=LogisticRegression())
+    data = truths.nonlinear_data(100, np.random.default_rng(0)).assign(site=[1, 2] * 50)
+    with pytest.raises(bd.InputError, match="2 clusters cannot fill 5 folds"):
+        truths.nonlinear_study(data, cluster="site")
+    with pytest.raises(bd.InputError, match=r"only 1 patient \(index 7\)"):
+        truths.nonlinear_study(data.assign(a=1 * (data.index == 7)))
