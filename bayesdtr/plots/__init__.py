@@ -3,6 +3,7 @@
 All but `rotatable_surface` take `figure=`, a Matplotlib Figure or SubFigure to draw in.
 """
 
+from bayesdtr.plots.budgets import budget_curve
 from bayesdtr.plots.calibration import decision_outputs, target_fit
 from bayesdtr.plots.history import progress
 from bayesdtr.plots.intervals import gains, values
@@ -14,6 +15,7 @@ from bayesdtr.plots.surfaces import estimated_surfaces, noise, surface, uncertai
 
 __all__ = [
     "balance",
+    "budget_curve",
     "decision_outputs",
     "estimated_surfaces",
     "gains",

@@ -72,11 +72,13 @@ def evaluation_document(evaluation: Evaluation, study: Study | None) -> Document
     estimator = json.loads(attrs["estimator"])
     described = studies.describe(study) if study else None
     settings = {"estimator": estimator} | {key: attrs[key] for key in ("replicates", "random_seed")}
+    details = {key: json.loads(attrs[key]) for key in ("survival", "cross_fitting") if key in attrs}
+    known = described or {"outcome": attrs["outcome"], **details}
     sections: dict[str, list[Block]] = {
         "Results": [*_opening(evaluation, _MOST_IN_REPORT), *_pictures(evaluation)],
         "Estimand and assumptions": [
-            studies.estimand(attrs["outcome"], estimator["name"]),
-            studies.assumptions(described, estimator["name"]),
+            studies.estimand(known, estimator["name"]),
+            studies.assumptions(known, estimator["name"]),
             *(studies.design(described, study.space.describe()) if study and described else []),
         ],
         "Diagnostics": [

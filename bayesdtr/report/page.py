@@ -17,7 +17,7 @@ def write_report(
     Parameters
     ----------
     result
-        From `optimize`, `grid_search`, `fit_msm`, `evaluate`, `calibrate` or `load`.
+        From `optimize`, `grid_search`, `fit_msm`, `budget_curve`, `evaluate`, `calibrate` or `load`.
     study
         The study that was analysed. It adds histograms of overlap and weights.
     """
@@ -30,13 +30,16 @@ def write_report(
 def _document(result: Any, study: Study | None) -> Document:
     # Imported here, so that a study's display does not wait for PyMC and Matplotlib.
     from bayesdtr.calibration.result import Calibration
+    from bayesdtr.regimes.optimum.budgets import BudgetCurve
     from bayesdtr.regimes.optimum.result import Result
-    from bayesdtr.report import calibrations, evaluations, searches
+    from bayesdtr.report import budgets, calibrations, evaluations, searches
 
     if not isinstance(study, Study | None):
         raise InputError(f"study must be a bd.Study; got {type(study).__name__}.")
     if isinstance(result, Result):
         return searches.search_document(result, study)
+    if isinstance(result, BudgetCurve):
+        return budgets.budget_document(result, study)
     if isinstance(result, Evaluation):
         return evaluations.evaluation_document(result, study)
     if isinstance(result, Calibration):
@@ -44,6 +47,6 @@ def _document(result: Any, study: Study | None) -> Document:
             raise InputError("A calibration has no study. Leave study= out.")
         return calibrations.calibration_document(result)
     raise InputError(
-        "write_report needs the result of bd.optimize, grid_search, fit_msm, evaluate or "
-        f"calibrate; got {type(result).__name__}."
+        "write_report needs the result of bd.optimize, grid_search, fit_msm, budget_curve, "
+        f"evaluate or calibrate; got {type(result).__name__}."
     )

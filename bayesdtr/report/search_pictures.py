@@ -31,6 +31,8 @@ def surface(result: Result, study: Study | None) -> Block:
         caption += " The band is the emulator's own uncertainty and leaves out that of sampling."
     if landscape.predict and study is None:
         caption += " It includes any regimes that were ruled out for lack of support."
+    if not result.constraints.empty:
+        caption += " The recommendation meets the constraints, so it need not lie at the peak."
     return picture("Value surface", caption, plots.surface, result, study=study)
 
 

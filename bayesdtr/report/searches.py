@@ -1,5 +1,7 @@
 """The result of a search of regimes, as a display and as a report."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bayesdtr.plots.draws import gains_over_comparators
@@ -38,6 +40,7 @@ def _opening(result: Result) -> list[Block]:
     return [
         Bullets(result.rules, "Recommended regime", "answer"),
         *(_value_and_gains(result) if result.has_intervals else _estimates(result)),
+        *_constraints(result),
         *attention(result.notices),
     ]
 
@@ -46,18 +49,10 @@ def search_document(result: Result, study: Study | None) -> Document:
     if study is not None:
         check_study(result, study)
     described, settings = result.about("study"), result.about("settings")
-    estimator = settings["estimator"]["name"]
+    limits = settings.pop("constraints", [])
     sections: dict[str, list[Block]] = {
         "Recommendation": [*_opening(result), support.arm_shares(result.diagnostics)],
-        "Estimand and assumptions": [
-            studies.estimand(described["outcome"], estimator),
-            Paragraph(
-                f"The recommendation is the best regime that {_METHODS[settings['method']]} found "
-                "in the family below. A rule of another form could do better."
-            ),
-            studies.assumptions(described, estimator),
-            *studies.design(described, result.policy.space.describe()),
-        ],
+        "Estimand and assumptions": estimand_section(result, limits),
         "Results": [*_results(result), search_pictures.surface(result, study)],
         "Diagnostics": [
             Facts(support.measures(result.diagnostics), "Support for the recommended regime"),
@@ -72,6 +67,42 @@ def search_document(result: Result, study: Study | None) -> Document:
         ],
     }
     return Document("Treatment regime report", studies.headline(described), sections)
+
+
+def estimand_section(result: Result, limits: Sequence[studies.Description]) -> list[Block]:
+    """`limits` holds the name and limit of each constraint."""
+    described, settings = result.about("study"), result.about("settings")
+    estimator = settings["estimator"]["name"]
+    bounds = " and ".join(f"the {each['name']} is {each['limit']}" for each in limits)
+    among = f", among those for which, as estimated, {bounds}" if limits else ""
+    return [
+        studies.estimand(described, estimator),
+        Paragraph(
+            f"The recommendation is the best regime that {_METHODS[settings['method']]} found "
+            f"in the family below{among}. A rule of another form could do better."
+        ),
+        studies.assumptions(described, estimator),
+        *studies.design(described, result.policy.space.describe()),
+    ]
+
+
+def _constraints(result: Result) -> list[Block]:
+    if result.constraints.empty:
+        return []
+    rows = []
+    for row in result.constraints.itertuples():
+        estimate, interval = number(row.estimate), wording.MISSING
+        if result.has_intervals:
+            draws = result.idata["posterior"]["constrained"].sel(constraint=row.Index)
+            interval = wording.summary_of(draws.values)[1]
+        rows.append([str(row.Index), row.limit, estimate, interval, percent(row.probability)])
+    return [
+        Table(["", "Limit", "Estimate", INTERVAL, "Chance that it holds"], rows, "Constraints"),
+        Paragraph(
+            "The alternatives that this regime is compared with need not meet these constraints.",
+            "aside",
+        ),
+    ]
 
 
 def _value_and_gains(result: Result) -> list[Block]:

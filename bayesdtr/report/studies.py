@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from bayesdtr.regimes.learners import Learner
+from bayesdtr.regimes.stage import Known
 from bayesdtr.regimes.study import Study
 from bayesdtr.report.blocks import Block, Bullets, Facts, Paragraph, Table, display
 from bayesdtr.report.wording import counted, parameter_ranges, plain
@@ -30,14 +32,18 @@ _ESTIMATORS = {
 
 
 def describe(study: Study) -> Description:
-    return {
+    return study.design_details() | {
         "outcome": study.outcome_name,
         "direction": study.direction,
         "patients": study.n_patients,
         "clusters": None if study.clusters is None else study.n_clusters,
         "stages": [
-            vars(stage)
-            | {"propensity": getattr(stage.propensity, "probabilities", stage.propensity)}
+            {k: x.describe() if isinstance(x, Learner) else x for k, x in vars(stage).items()}
+            | (
+                {"propensity": stage.propensity.probabilities}
+                if isinstance(stage.propensity, Known)
+                else {}
+            )
             for stage in study.stages
         ],
     }
@@ -60,32 +66,45 @@ def headline(study: Description) -> str:
 
 
 def design(study: Description, space: Description) -> list[Block]:
+    labels = _STAGE_FIELDS | ({"censoring": "Censoring model"} if "survival" in study else {})
     stages = [
-        Facts(_stage_facts(stage), f"Stage {index} ({stage['treatment']})")
+        Facts(_stage_facts(stage, labels), f"Stage {index} ({stage['treatment']})")
         for index, stage in enumerate(study["stages"], 1)
     ]
     return [*stages, *([Facts(parameter_ranges(space), "Parameters")] if space else [])]
 
 
-def _stage_facts(stage: Description) -> dict[str, str]:
+def _stage_facts(stage: Description, labels: dict[str, str]) -> dict[str, str]:
     stage = {**stage, "rule": stage["rule"] if isinstance(stage["rule"], str) else "a function"}
     if isinstance(stage["propensity"], Mapping):
         chances = [f"{plain(chance)} for {arm}" for arm, chance in stage["propensity"].items()]
         stage["propensity"] = f"known probabilities: {', '.join(chances)}"
-    return {label: plain(stage[key]) for key, label in _STAGE_FIELDS.items() if stage.get(key)}
+    return {label: plain(stage[key]) for key, label in labels.items() if stage.get(key)}
 
 
-def estimand(outcome: str, estimator: str) -> Paragraph:
+def estimand(study: Description, estimator: str) -> Paragraph:
     return Paragraph(
-        f"A regime's value is the mean of {outcome} in the population that this study represents, "
+        f"A regime's value is {_quantity(study)} in the population that this study represents, "
         "had every patient been treated by that regime at every decision and stayed in the study. "
         f"It is estimated by {estimator_name(estimator)}. It is an average over patients, not a "
         "forecast for any one of them."
     )
 
 
-def assumptions(study: Description | None, estimator: str) -> Bullets:
-    stages = study["stages"] if study else []
+def _quantity(study: Description) -> str:
+    if not (survival := study.get("survival")):
+        return f"the mean of {study['outcome']}"
+    event, horizon = f"the event ({survival['event']})", plain(survival["horizon"])
+    if survival["measure"] == "survival":
+        return f"the probability that {event} has not occurred by {survival['time']} = {horizon}"
+    return (
+        f"the restricted mean survival time, which is the mean of {survival['time']} spent free "
+        f"of {event} up to {horizon},"
+    )
+
+
+def assumptions(study: Description, estimator: str) -> Bullets:
+    stages = study.get("stages", [])
     known = bool(stages) and all(isinstance(stage["propensity"], Mapping) for stage in stages)
     items = [
         "No unmeasured confounding: the treatment probabilities were declared as known, so this "
@@ -98,13 +117,25 @@ def assumptions(study: Description | None, estimator: str) -> Bullets:
         "Consistency: each arm means the same treatment for everyone, and one patient's treatment "
         "does not affect another's outcome.",
     ]
-    if not study or any(stage.get("censoring") for stage in stages):
+    if "survival" in study:
+        items.append(
+            "Independent censoring: among patients with the same arm and the same covariates of "
+            "the censoring model, those who were censored would have fared like those who were "
+            "not. That model, of proportional hazards, must be right whatever the estimator."
+        )
+    elif not stages or any(stage.get("censoring") for stage in stages):
         items.append(
             "Dropout at random: patients who left the study would have fared like those who stayed "
             "and had the same recorded history, and the dropout models are right."
         )
     if estimator in _ESTIMATORS:
         items.append(f"Models: with this estimator, {_ESTIMATORS[estimator][1]}.")
+    if folds := study.get("cross_fitting", {}).get("folds"):
+        items.append(
+            f"Learners: each was cross-fitted in {folds} folds and then held fixed, and only its "
+            "calibration is refitted in the bootstrap. The intervals need the doubly robust "
+            "estimator, and treatment and outcome models that both come close to the truth."
+        )
     return Bullets(items, "The values are causal effects only if these hold")
 
 

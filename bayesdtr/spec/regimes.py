@@ -12,6 +12,7 @@ from bayesdtr.regimes.estimators import as_estimator
 from bayesdtr.regimes.plans import located
 from bayesdtr.runtime.errors import InputError, require_option
 from bayesdtr.search.space import Space
+from bayesdtr.spec.constraints import ConstraintsSection
 from bayesdtr.spec.data import DataSection, Rows
 from bayesdtr.spec.job import Job, Rehearsed, Spec
 from bayesdtr.spec.section import LIST, NUMBER, TABLE, Number, Section, either
@@ -78,17 +79,6 @@ class BootstrapSection(Section):
         return bd.Bootstrap(**given)
 
 
-class SupportSection(Section):
-    min_followers: int | None = None
-    min_effective_size: Number | None = None
-    rare_probability: Number | None = None
-    max_unsupported_share: Number | None = None
-    min_mean_weight: Number | None = None
-
-    def build(self) -> "bd.SupportLimits":
-        return bd.SupportLimits(**self.given())
-
-
 type Grid = Annotated[
     Annotated[int, NUMBER] | Annotated[Axes, TABLE] | Annotated[list[Row], LIST],
     either("a number of regimes, a table of axes or a list of regimes"),
@@ -107,7 +97,7 @@ class RegimeSpec(Spec):
     method: str = "emulator"
     estimator: EstimatorSection | None = None
     bootstrap: BootstrapSection | None = None
-    constraints: SupportSection | None = None
+    constraints: ConstraintsSection | None = None
     steps: StoppingSection | None = None
     stopping: StoppingSection | None = None
     acquisition: str | None = None
@@ -123,8 +113,15 @@ class RegimeSpec(Spec):
         for number, stage in enumerate(self.stages, 1):
             with located(f"stages[{number}]"):
                 stages.append(stage.build(rows.frame))
-        study = bd.Study(rows.frame, stages=stages, parameters=parameters, **self.study.given())
+        with located("study"):
+            design = self.study.arguments()
+        study = bd.Study(rows.frame, stages=stages, parameters=parameters, **design)
         arguments = {"study": study, **self.arguments(*keys)}
+        if self.constraints is not None:
+            with located("constraints"):
+                arguments |= self.constraints.arguments()
+        if "budgets" in arguments:
+            function, arguments["search"] = "budget_curve", getattr(bd, function)
         if "stopping" in arguments:
             arguments["steps"] = arguments.pop("stopping")
         if isinstance(self.grid, dict):
@@ -135,6 +132,7 @@ class RegimeSpec(Spec):
 
     def _rows(self, source: Source, parameters: Collection[str]) -> Rows:
         columns = [*self.study.columns(), *(stage.treatment for stage in self.stages)]
+        columns += self.constraints.columns() if self.constraints else []
         names = [name for stage in self.stages for name in stage.mentions()]
         with located("data"):
             return self.data.load(source, columns, [x for x in names if x not in parameters])
@@ -182,5 +180,6 @@ class _Rehearsing:
 
 class RegimeJob(Job):
     def stand_ins(self) -> dict[str, Any]:
-        default = inspect.signature(getattr(bd, self.function)).parameters["estimator"].default
+        function = self.arguments.get("search") or getattr(bd, self.function)
+        default = inspect.signature(function).parameters["estimator"].default
         return {"estimator": _Rehearsing(as_estimator(self.arguments.get("estimator", default)))}

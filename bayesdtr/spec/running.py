@@ -69,7 +69,7 @@ class Run:
 
     @property
     def has_finished_work(self) -> bool:
-        return any(self.checkpoint_folder.glob("*.npz"))
+        return any(self.checkpoint_folder.rglob("*.npz"))
 
     def _remove_own_checkpoint(self) -> None:
         if self.checkpoint_folder is self._own_checkpoint:

@@ -7,30 +7,93 @@ import pandas as pd
 from pydantic import model_validator
 
 import bayesdtr as bd
+from bayesdtr.regimes.plans import located
+from bayesdtr.regimes.stage import MODELS
 from bayesdtr.regimes.table import Table, plain
 from bayesdtr.runtime.errors import InputError
+from bayesdtr.spec.learners import build_learner
 from bayesdtr.spec.mentions import in_expression, in_formula
 from bayesdtr.spec.section import NUMBER, TABLE, TEXT, Number, Section, Words, either
+from bayesdtr.spec.space import Label
 
-type Probability = Annotated[
+type NumberOrColumn = Annotated[
     Annotated[Number, NUMBER] | Annotated[Words, TEXT], either("a number or a column's name")
 ]
 
 
+class SurvivalSection(Section):
+    time: str
+    event: str
+    horizon: Number
+    measure: str | None = None
+    decision_times: list[NumberOrColumn] | None = None
+
+
+type Outcome = Annotated[
+    Annotated[str, TEXT] | Annotated[SurvivalSection, TABLE],
+    either('a column, or a table such as { time = "days", event = "died", horizon = 365 }'),
+]
+
+
+def build_outcome(outcome: Outcome) -> "str | bd.Survival":
+    with located("outcome"):
+        return outcome if isinstance(outcome, str) else bd.Survival(**outcome.given())
+
+
+def outcome_columns(outcome: Outcome) -> list[str]:
+    if isinstance(outcome, str):
+        return [outcome]
+    times = [time for time in outcome.decision_times or () if isinstance(time, str)]
+    return [outcome.time, outcome.event, *times]
+
+
+class CrossFittingSection(Section):
+    shorthand = "folds"
+
+    folds: int | None = None
+    random_seed: int | None = None
+
+
 class StudySection(Section):
-    outcome: str
+    outcome: Outcome
     direction: str | None = None
     id: str | None = None
     time: str | None = None
     cluster: str | None = None
     weights: str | None = None
+    cross_fitting: CrossFittingSection | None = None
 
     def columns(self) -> list[str]:
-        return list(self.given(without=("direction",)).values())
+        roles = self.given("id", "time", "cluster", "weights")
+        return [*outcome_columns(self.outcome), *roles.values()]
+
+    def arguments(self) -> dict[str, Any]:
+        given = self.given() | {"outcome": build_outcome(self.outcome)}
+        if self.cross_fitting is not None:
+            given["cross_fitting"] = bd.CrossFitting(**self.cross_fitting.given())
+        return given
 
 
-class KnownSection(Section):
-    known: dict[Words, Probability]
+class LearnerSection(Section):
+    learner: str | None = None
+    settings: dict[str, Label] | None = None
+    inputs: list[str] | None = None
+
+    def build(self) -> "bd.Learner":
+        if self.learner is None:
+            raise InputError("The key 'learner' is missing. Name a scikit-learn estimator.")
+        return build_learner(self.learner, self.settings or {}, self.inputs)
+
+
+class PropensitySection(LearnerSection):
+    known: dict[Words, NumberOrColumn] | None = None
+
+    @model_validator(mode="after")
+    def _require_one_kind(self) -> Self:
+        self.require_one_of("known", "learner")
+        if self.known is not None:
+            self.refuse_all_but(["known"], "known probabilities")
+        return self
 
 
 _PROPENSITY = (
@@ -38,7 +101,11 @@ _PROPENSITY = (
     "probabilities, as in { known = { drug = 0.5, placebo = 0.5 } }"
 )
 type Propensity = Annotated[
-    Annotated[Words, TEXT] | Annotated[KnownSection, TABLE], either(_PROPENSITY)
+    Annotated[Words, TEXT] | Annotated[PropensitySection, TABLE], either(_PROPENSITY)
+]
+type Model = Annotated[
+    Annotated[Words, TEXT] | Annotated[LearnerSection, TABLE],
+    either('a formula, or a table such as { learner = "RandomForestRegressor" }'),
 ]
 
 
@@ -47,10 +114,10 @@ class StageSection(Section):
     rule: Words
     propensity: Propensity | None = None
     covariates: list[str] | None = None
-    outcome_model: Words | None = None
+    outcome_model: Model | None = None
     eligible: Words | None = None
     offered: dict[Words, Words] | None = None
-    censoring: Words | None = None
+    censoring: Model | None = None
 
     @model_validator(mode="after")
     def _require_propensity(self) -> Self:
@@ -60,19 +127,24 @@ class StageSection(Section):
 
     def mentions(self) -> list[str]:
         """The names in this stage's text, which may be columns, parameters or mistakes."""
-        known = self.propensity.known if isinstance(self.propensity, KnownSection) else {}
+        known = getattr(self.propensity, "known", None) or {}
         expressions = (self.rule, self.eligible, *known.values(), *(self.offered or {}).values())
         formulas = (self.propensity, self.outcome_model, self.censoring)
         return [
             *(self.covariates or ()),
             *(name for text in expressions for name in in_expression(text)),
+            *(name for model in formulas for name in getattr(model, "inputs", None) or ()),
             *(name for text in formulas for name in in_formula(text)),
         ]
 
     def build(self, data: pd.DataFrame) -> "bd.Stage":
         given = self.given()
-        if isinstance(self.propensity, KnownSection):
-            given["propensity"] = bd.Known(self._by_arm(self.propensity.known, Table(data)))
+        for key, model in self.given(*MODELS).items():
+            with located(key):
+                if isinstance(model, PropensitySection) and model.known is not None:
+                    given[key] = bd.Known(self._by_arm(model.known, Table(data)))
+                elif isinstance(model, LearnerSection):
+                    given[key] = model.build()
         if self.offered is not None:
             given["offered"] = self._by_arm(self.offered, Table(data))
         return bd.Stage(**given)

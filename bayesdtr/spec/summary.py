@@ -15,15 +15,16 @@ type Blocks = Iterator[str | Grid]
 
 def describe(function: str, result: Any) -> Blocks:
     """`function` names what gave `result`."""
-    yield from {"evaluate": _evaluation, "calibrate": _calibration}.get(function, _regime_search)(
-        result
-    )
+    kinds = {"evaluate": _evaluation, "calibrate": _calibration, "budget_curve": _budget_curve}
+    yield from kinds.get(function, _regime_search)(result)
     yield from (f"Note: {notice}" for notice in result.notices)
 
 
 def _regime_search(result: Any) -> Blocks:
     outcome = result.about("study")["outcome"]
     yield "\n".join(["Recommended regime", *(f"  {rule}" for rule in result.rules)])
+    for row in result.constraints.itertuples():
+        yield f"Under it the {row.Index} is {_ascii(number(row.estimate))} ({row.limit})."
     if not result.has_intervals:
         estimate = _ascii(number(result.about("estimate")))
         yield f"Its estimated mean {outcome}, which choosing it flatters: {estimate}"
@@ -37,6 +38,14 @@ def _regime_search(result: Any) -> Blocks:
     if len(result.steps) > 1:
         yield f"Median ({INTERVAL}) after each number of steps"
         yield _by_step({step: result.summary(step=step) for step in result.steps})
+
+
+def _budget_curve(curve: Any) -> Blocks:
+    from bayesdtr.report.budgets import budget_table
+
+    table = budget_table(curve)
+    yield table.title
+    yield Grid(list(table.header), [list(map(_ascii, row)) for row in table.rows])
 
 
 def _evaluation(result: Any) -> Blocks:

@@ -7,7 +7,16 @@ import pytest
 
 import bayesdtr as bd
 from bayesdtr.search.priors import NAMED
-from bayesdtr.spec import calibration, data, distributions, regimes, settings, space, study
+from bayesdtr.spec import (
+    calibration,
+    constraints,
+    data,
+    distributions,
+    regimes,
+    settings,
+    space,
+    study,
+)
 from bayesdtr.spec.reading import read_analysis
 from bayesdtr.spec.source import bundled_specs
 from tests.spec.examples import GRID, REGIMES, STAGE, check, trial
@@ -37,7 +46,9 @@ def with_prior(prior):
         (space.DesignSection, bd.Design, set()),
         (regimes.BootstrapSection, bd.Bootstrap, set()),
         (regimes.StoppingSection, bd.Stopping, set()),
-        (regimes.SupportSection, bd.SupportLimits, set()),
+        (constraints.SupportSection, bd.SupportLimits, set()),
+        (study.SurvivalSection, bd.Survival, set()),
+        (study.CrossFittingSection, bd.CrossFitting, set()),
         (regimes.EstimatorSection, bd.DoublyRobust, set()),
         (regimes.EstimatorSection, bd.IPW, {"normalized"}),
         (regimes.RegimeSpec, bd.optimize, {"progressbar"}),

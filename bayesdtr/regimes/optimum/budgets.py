@@ -31,12 +31,21 @@ class BudgetCurve:
     """A constrained search for each budget that some regime meets.
 
     `results` maps each such budget to its `Result`. All share their replicates' weights, so their
-    draws are paired. `quantity` names what the budget limits.
+    draws are paired. `idata` holds their trees side by side.
     """
 
+    idata: xr.DataTree
     results: dict[float, Result]
-    quantity: str
-    notices: list[str]
+
+    @property
+    def quantity(self) -> str:
+        """What the budget limits."""
+        return self.about("quantity")
+
+    @property
+    def notices(self) -> list[str]:
+        """Budgets that nothing meets, and what needs attention at every budget."""
+        return self.about("notices")
 
     def _repr_html_(self) -> str:
         from bayesdtr.report.budgets import budget_html
@@ -54,12 +63,15 @@ class BudgetCurve:
         raise InputError(f"There is no result for {budget!r}. {suggest(budget, self.results)}")
 
     def about(self, name: str) -> Any:
-        """As for the `Result` of the largest budget."""
+        """As for a `Result`; what the curve does not hold comes from its largest budget."""
+        if name in self.idata.attrs:
+            return json.loads(self.idata.attrs[name])
         return self.results[max(self.results)].about(name)
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """By budget: the best regime's `estimate`; the `median`, `lower` and `upper` of its value,
-        corrected for selection; how much of the budget it has `used`; and its parameters."""
+        corrected for selection; how much of the budget it has `used`, with the `probability`
+        that it keeps within it in the population; and its parameters."""
         levels = interval_levels(ci_prob)
         measures = pd.DataFrame(
             [
@@ -68,11 +80,11 @@ class BudgetCurve:
                     *np.quantile(
                         result.idata["replicates/value"] if result.has_intervals else np.nan, levels
                     ),
-                    result.constraints.loc[self.quantity, "estimate"],
+                    *result.constraints.loc[self.quantity, ["estimate", "probability"]],
                 ]
                 for result in self.results.values()
             ],
-            columns=["estimate", "median", "lower", "upper", "used"],
+            columns=["estimate", "median", "lower", "upper", "used", "probability"],
         )
         regimes = pd.DataFrame([result.regime for result in self.results.values()])
         regimes = regimes.rename(columns={name: f"{name} (parameter)" for name in measures})
@@ -81,22 +93,15 @@ class BudgetCurve:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a NetCDF file of data only, for `bd.load`."""
-        trees = {f"budget_{k}": each.to_tree() for k, each in enumerate(self.results.values())}
-        stored = xr.DataTree(children=trees)
-        about = {"budgets": list(self.results), "quantity": self.quantity, "notices": self.notices}
-        stored.attrs = {name: json.dumps(part) for name, part in about.items()}
-        save_tree(stored, path, kind=KIND, overwrite=overwrite)
+        save_tree(self.idata, path, kind=KIND, overwrite=overwrite)
 
     @classmethod
     def from_tree(cls, tree: xr.DataTree, *restored: Any) -> "BudgetCurve":
-        budgets, quantity, notices = (
-            json.loads(tree.attrs[name]) for name in ("budgets", "quantity", "notices")
-        )
         results = {
             budget: Result.from_tree(tree.children[f"budget_{k}"].copy(), *restored)
-            for k, budget in enumerate(budgets)
+            for k, budget in enumerate(json.loads(tree.attrs["budgets"]))
         }
-        return cls(results, quantity, notices)
+        return cls(tree, results)
 
 
 def budget_curve(
@@ -146,10 +151,21 @@ def budget_curve(
                 if not results:
                     raise
             advance(1)
-    notices = _shared_notices(list(results.values()))
-    if unmet := [f"{budget:g}" for budget in limited if budget not in results]:
-        notices.insert(0, f"No supported regime meets a budget of {' or '.join(unmet)}.")
-    return BudgetCurve(dict(reversed(results.items())), constraint.name, notices)
+    unmet = [budget for budget in limited if budget not in results]
+    return _assemble(dict(reversed(results.items())), constraint.name, unmet)
+
+
+def _assemble(results: dict[float, Result], quantity: str, unmet: list[float]) -> BudgetCurve:
+    first, *others = results.values()
+    notices = [x for x in first.notices if all(x in other.notices for other in others)]
+    if unmet:
+        listed = " or ".join(f"{budget:g}" for budget in unmet)
+        notices.insert(0, f"No supported regime meets a budget of {listed}.")
+    trees = {f"budget_{k}": result.to_tree() for k, result in enumerate(results.values())}
+    idata = xr.DataTree(children=trees)
+    about = {"budgets": list(results), "quantity": quantity, "notices": notices}
+    idata.attrs = {name: json.dumps(part) for name, part in about.items()}
+    return BudgetCurve(idata, results)
 
 
 def _read_budgets(budgets: Any) -> list[float]:
@@ -166,7 +182,3 @@ def _for_budget(compute: Compute, budget: float) -> Compute:
     if compute.checkpoint is None:
         return compute
     return replace(compute, checkpoint=Path(compute.checkpoint) / f"budget-{budget!r}")
-
-
-def _shared_notices(results: list[Result]) -> list[str]:
-    return [x for x in results[0].notices if all(x in result.notices for result in results)]

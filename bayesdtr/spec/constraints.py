@@ -1,0 +1,65 @@
+"""The section that limits which regimes a search may recommend."""
+
+from typing import Any
+
+import bayesdtr as bd
+from bayesdtr.regimes.plans import located
+from bayesdtr.runtime.errors import InputError
+from bayesdtr.spec.section import Number, Section
+from bayesdtr.spec.space import Label
+from bayesdtr.spec.study import Outcome, build_outcome, outcome_columns
+
+_BOUNDED = ("arm_share", "second_outcome")
+
+
+class _BoundedSection(Section):
+    at_most: Number | None = None
+    at_least: Number | None = None
+    budgets: list[Number] | None = None
+
+
+class ArmShareSection(_BoundedSection):
+    arm: Label
+    stage: int | None = None
+
+    def build(self) -> "bd.ArmShare":
+        return bd.ArmShare(**self.given(without=("budgets",)))
+
+
+class SecondOutcomeSection(_BoundedSection):
+    outcome: Outcome
+
+    def build(self) -> "bd.SecondOutcome":
+        return bd.SecondOutcome(build_outcome(self.outcome), **self.given("at_most", "at_least"))
+
+
+class SupportSection(Section):
+    min_followers: int | None = None
+    min_effective_size: Number | None = None
+    rare_probability: Number | None = None
+    max_unsupported_share: Number | None = None
+    min_mean_weight: Number | None = None
+
+
+class ConstraintsSection(SupportSection):
+    arm_share: list[ArmShareSection] | None = None
+    second_outcome: list[SecondOutcomeSection] | None = None
+
+    def columns(self) -> list[str]:
+        return [name for x in self.second_outcome or () for name in outcome_columns(x.outcome)]
+
+    def arguments(self) -> dict[str, Any]:
+        """Those of a search or, if one constraint has `budgets`, of `budget_curve`."""
+        constraints: list[Any] = [bd.SupportLimits(**self.given(without=_BOUNDED))]
+        curve: dict[str, Any] = {}
+        for key, sections in self.given(*_BOUNDED).items():
+            for number, section in enumerate(sections, 1):
+                with located(f"{key}[{number}]"):
+                    if section.budgets is None:
+                        constraints.append(section.build())
+                    elif curve:
+                        raise InputError("Only one constraint can have budgets. Give it at_most.")
+                    else:
+                        section.require_one_of("budgets", "at_most")
+                        curve = {"constraint": section.build(), "budgets": section.budgets}
+        return curve | {"constraints": constraints if len(constraints) > 1 else constraints[0]}

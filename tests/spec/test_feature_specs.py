@@ -1,0 +1,129 @@
+"""Survival outcomes, learners and constraints, from a spec to the saved result and its report."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeRegressor
+from typer.testing import CliRunner
+
+import bayesdtr as bd
+from bayesdtr.cli import app
+from bayesdtr.spec.learners import LEARNERS, build_learner
+from tests.regimes import feature_truths as truths
+from tests.report.reading import Page, numbers
+from tests.spec.examples import check, write
+
+TREE = {"learner": "DecisionTreeRegressor", "settings": {"max_depth": 2}, "inputs": ["x"]}
+STAGE = {"treatment": "a", "rule": "x > cut", "propensity": "x", "censoring": "x"}
+OUTCOME = {"time": "t", "event": "seen", "horizon": 2}
+SPEC = {
+    "method": "grid",
+    "grid": 21,
+    "bootstrap": 20,
+    "random_seed": 1,
+    "data": {"file": "trial.csv"},
+    "study": {"outcome": OUTCOME, "cross_fitting": 3},
+    "stages": [STAGE | {"outcome_model": TREE}],
+    "parameters": {"cut": [-1.5, 1.5]},
+}
+COST = {"second_outcome": [{"outcome": "cost", "at_most": 5}]}
+
+
+@pytest.fixture
+def study(tmp_path):
+    data = truths.survival_data(400, np.random.default_rng(0))
+    data = data.assign(cost=data["a"] + np.arange(400) % 3, seen=data["seen"].astype(int)).round(6)
+    data.to_csv(tmp_path / "trial.csv", index=False)
+    stage = bd.Stage(**STAGE, outcome_model=bd.Learner(DecisionTreeRegressor(max_depth=2), ["x"]))
+    outcome, folds = bd.Survival(**OUTCOME), bd.CrossFitting(3)
+    return bd.Study(data, outcome, stage, {"cut": (-1.5, 1.5)}, cross_fitting=folds)
+
+
+def run(folder, spec):
+    out = folder / "out"
+    command = ["run", str(write(folder, spec)), "--out", str(out), "--cores", "1"]
+    ended = CliRunner().invoke(app, command, catch_exceptions=False)
+    assert ended.exit_code == 0, ended.output
+    return ended.stdout, bd.load(out / "result.nc"), Page((out / "report.html").read_text("utf-8"))
+
+
+def test_a_run_equals_the_python_call_and_reports_what_it_assumes(study, tmp_path):
+    constraints = COST | {"arm_share": [{"arm": 1, "at_most": 0.25}]}
+    printed, saved, page = run(tmp_path, SPEC | {"constraints": constraints})
+    limits = [bd.ArmShare(1, at_most=0.25), bd.SecondOutcome("cost", at_most=5)]
+    expected = bd.grid_search(
+        study, 21, bootstrap=20, constraints=limits, random_seed=1, progressbar=False
+    )
+    pd.testing.assert_frame_equal(saved.summary(), expected.summary())
+    assert "(at most 0.25)" in printed
+    limit, estimate, *_ = page.row("share on arm 1")
+    assert limit == "at most 0.25"
+    assert numbers(estimate) == pytest.approx([np.mean(study.data["x"] > saved.regime["cut"])])
+    for said in (
+        "restricted mean survival time",
+        "Independent censoring",
+        "cross-fitted in 3 folds",
+        "DecisionTreeRegressor(max_depth=2) on x",
+        "the share on arm 1 is at most 0.25 and the mean cost is at most 5",
+    ):
+        assert said in page.text
+    assert "DecisionTreeRegressor(max_depth=2) on x" in study._repr_html_()
+
+
+def test_budgets_give_a_curve_with_its_plot(study, tmp_path):
+    spec = SPEC | {"constraints": COST | {"arm_share": [{"arm": 1, "budgets": [0.2, 0.5]}]}}
+    check(tmp_path, spec)
+    printed, curve, page = run(tmp_path, spec)
+    table = curve.summary()
+    assert "within each budget for the share on arm 1" in printed
+    assert curve.about("spec")["random_seed"] == 1
+    shown = numbers(*page.row("0.5")[:2])
+    np.testing.assert_allclose(shown, table.loc[0.5, ["median", "lower", "upper"]], atol=0.001)
+    assert "is within the budget and the mean cost is at most 5" in page.text
+    assert "The best value for each budget" in page.pictures
+    [ax] = bd.plots.budget_curve(curve).axes
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), table["median"].reset_index())
+
+
+def test_a_loaded_evaluation_states_its_estimand_without_the_study(study, tmp_path):
+    other = study.with_outcome(bd.Survival(**OUTCOME, measure="survival"))
+    bd.evaluate(other, {"cut": 0}, bootstrap=10, random_seed=0).save(tmp_path / "result.nc")
+    bd.write_report(bd.load(tmp_path / "result.nc"), tmp_path / "report.html")
+    text = Page((tmp_path / "report.html").read_text("utf-8")).text
+    assert "the probability that the event (seen) has not occurred by t = 2" in text
+    assert "cross-fitted in 3 folds" in text
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_every_listed_learner_exists(name):
+    assert type(build_learner(name, {}, None).estimator).__name__ == name
+
+
+@pytest.mark.parametrize(
+    ("stage", "message"),
+    [
+        ({"outcome_model": {"learner": "os.system"}}, "learner='os.system' is not known"),
+        ({"outcome_model": TREE | {"settings": {"depth": 2}}}, "Did you mean 'max_depth'"),
+        ({"outcome_model": TREE | {"settings": {"max_depth": "deep"}}}, "Regressor failed on"),
+        ({"outcome_model": {"inputs": ["x"]}}, "'learner' is missing"),
+        ({"propensity": TREE}, "cannot give probabilities"),
+        ({"propensity": TREE | {"known": {"0": 0.5, "1": 0.5}}}, "one of known or learner"),
+    ],
+)
+def test_bad_learners_are_explained(study, tmp_path, stage, message):
+    with pytest.raises(bd.InputError, match=message):
+        check(tmp_path, SPEC | {"stages": [STAGE | stage]})
+
+
+@pytest.mark.parametrize(
+    ("shares", "message"),
+    [
+        ([{"arm": 1, "at_most": 0.001}], "must be at most 0.001, and runs from"),
+        ([{"arm": 1, "at_most": 30}], r"constraints: arm_share\[1\]: at_most must be a share"),
+        ([{"arm": 1, "at_most": 0.3, "budgets": [0.2]}], "one of budgets or at_most"),
+        ([{"arm": 1, "budgets": [0.2]}, {"arm": 0, "budgets": [0.2]}], "Only one constraint"),
+    ],
+)
+def test_bad_constraints_are_explained(study, tmp_path, shares, message):
+    with pytest.raises(bd.InputError, match=message):
+        check(tmp_path, SPEC | {"constraints": {"arm_share": shares}})
