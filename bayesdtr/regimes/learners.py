@@ -15,7 +15,7 @@ def is_estimator(given: object) -> bool:
 
 def column_names(given: Any, setting: str) -> tuple[str, ...]:
     names = [given] if isinstance(given, str) else given
-    listed = tuple(names) if isinstance(names, Iterable) else (None,)
+    listed: tuple[Any, ...] = tuple(names) if isinstance(names, Iterable) else (None,)
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f"{setting} must be a list of column names; got {given!r}.")
     return listed

@@ -91,7 +91,7 @@ class Study:
         self.stages, self.direction = _read_stages(stages), direction
         self.space = Space({} if parameters is None else parameters)
         _check_parameter_names(self.space, data)
-        self._given, self.cross_fitting = data.copy(deep=False), cross_fitting or CrossFitting()
+        self._given, self.cross_fitting = data.copy(), cross_fitting or CrossFitting()
         self._read(outcome, outcome if isinstance(outcome, Survival) else None)
         _warn_of_unused_parameters(self.space, self.decisions)
 
@@ -132,6 +132,8 @@ class Study:
         treatments = [stage.treatment for stage in self.stages]
         layout = Layout.of(data, roles["id"], roles["time"], treatments, per_patient)
         self.table = Table(layout.widen(data))
+        if layout.time is None:
+            self._given = self.table.frame  # so that workers receive one copy
         self.n_patients = len(self.table)
         self.sampling_weights = _read_weights(self.table, roles["weights"])
         self.clusters = _read_clusters(self.table, roles["cluster"])

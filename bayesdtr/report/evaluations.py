@@ -72,8 +72,9 @@ def evaluation_document(evaluation: Evaluation, study: Study | None) -> Document
     estimator = json.loads(attrs["estimator"])
     described = studies.describe(study) if study else None
     settings = {"estimator": estimator} | {key: attrs[key] for key in ("replicates", "random_seed")}
-    details = {key: json.loads(attrs[key]) for key in ("survival", "cross_fitting") if key in attrs}
-    known = described or {"outcome": attrs["outcome"], **details}
+    details = [key for key in attrs if key in ("survival", "cross_fitting")]
+    stored = {str(key): json.loads(attrs[key]) for key in details}
+    known = described or {"outcome": attrs["outcome"], **stored}
     sections: dict[str, list[Block]] = {
         "Results": [*_opening(evaluation, _MOST_IN_REPORT), *_pictures(evaluation)],
         "Estimand and assumptions": [

@@ -17,7 +17,7 @@ def write_report(
     Parameters
     ----------
     result
-        From `optimize`, `grid_search`, `fit_msm`, `budget_curve`, `evaluate`, `calibrate` or `load`.
+        From a search of regimes, `budget_curve`, `evaluate`, `calibrate` or `load`.
     study
         The study that was analysed. It adds histograms of overlap and weights.
     """

@@ -15,9 +15,9 @@ from joblib import hash as fingerprint
 from scipy.special import logit
 
 from bayesdtr.regimes.learners import CrossFitting, Learner
+from bayesdtr.regimes.nuisance.features import features
 from bayesdtr.regimes.nuisance.folds import assign_folds
 from bayesdtr.regimes.nuisance.hazards import Spells
-from bayesdtr.regimes.table import Table, indicators
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.runtime.seeds import stream
@@ -53,7 +53,7 @@ class CrossFitter:
         self, learner: Learner, stage: int, rows: Booleans, classes: Booleans, *, treated: bool
     ) -> Floats:
         """Of each class against the first, for `rows`; `classes` is shaped (class, patient)."""
-        [inputs] = self._inputs(learner, stage, rows, treated=treated)
+        inputs, *_ = features(self._study, learner, stage, rows, treated=treated)
         labels = classes[:, rows].argmax(axis=0)
         if len(np.unique(labels)) == 1:
             return np.zeros((len(labels), 1))
@@ -63,7 +63,7 @@ class CrossFitter:
     def log_risk(self, learner: Learner, stage: int, rows: Booleans, spells: Spells) -> Floats:
         """The log hazard of censoring, averaged over a few intervals of time in each of which the
         learner tells those who are censored from those who are not."""
-        [inputs] = self._inputs(learner, stage, rows, treated=True)
+        inputs, *_ = features(self._study, learner, stage, rows, treated=True)
         levels = np.linspace(0, 1, 2 * _INTERVALS + 1)[1:]
         marks = np.quantile(spells.end[spells.censored], levels, method="inverted_cdf")
         ends, distinct = np.unique(marks[1::2], return_index=True)
@@ -91,7 +91,7 @@ class CrossFitter:
         self, learner: Learner, stage: int, rows: Booleans, targets: Floats
     ) -> Floats:
         study, decision = self._study, self._study.decisions[stage]
-        own, *others = self._inputs(learner, stage, rows, treated=True, arms=decision.arms)
+        own, *others = features(study, learner, stage, rows, treated=True)
         patients, seen = np.flatnonzero(rows), decision.stays[rows]
         binary = study.binary and stage == len(study.decisions) - 1
         if not hasattr(learner.estimator, "predict_proba") and not _is_classifier(learner):
@@ -112,37 +112,6 @@ class CrossFitter:
             terms = logit(terms.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
         received = terms[decision.received[rows], np.arange(len(patients))]
         return np.concatenate([received[None], terms])
-
-    def _inputs(
-        self,
-        learner: Learner,
-        stage: int,
-        rows: Booleans,
-        *,
-        treated: bool,
-        arms: Sequence[Any] = (),
-    ) -> list[pd.DataFrame]:
-        """What the learner sees of `rows`: as observed, and then under each of `arms`."""
-        table, (*earlier, decision) = self._study.table, self._study.decisions[: stage + 1]
-        treatment = decision.plan.treatment
-        history = [name for each in earlier for name in (*each.covariates, each.plan.treatment)]
-        names = [x for x in learner.names or [*history, *decision.covariates] if x != treatment]
-        treatments = {each.plan.treatment: each for each in earlier}
-        columns: dict[str, Floats] = {}
-        for name in names:
-            if name in treatments:
-                columns |= _arm_columns(
-                    name, treatments[name].arms, treatments[name].received[rows]
-                )
-            else:
-                columns |= _columns(table, name, rows)
-        if not treated:
-            return [pd.DataFrame(columns)]
-        given = [decision.received, *decision.give(np.arange(len(arms)))]
-        return [
-            pd.DataFrame(columns | _arm_columns(treatment, decision.arms, codes[rows]))
-            for codes in given
-        ]
 
     def _chances(
         self,
@@ -242,20 +211,3 @@ def _main_targets(targets: Floats, seen: Booleans) -> list[Floats]:
     loadings, sizes, _ = np.linalg.svd((targets - mean)[:, seen], full_matrices=False)
     kept = loadings.T[sizes > 1e-8 * np.linalg.norm(mean[seen])][:_CONTRASTS]
     return [mean, *(kept @ (targets - mean))]
-
-
-def _arm_columns(name: str, arms: Sequence[Any], codes: np.ndarray) -> dict[str, Floats]:
-    return {f"{name}={arm}": (codes == code).astype(float) for code, arm in enumerate(arms)}
-
-
-def _columns(table: Table, name: str, rows: Booleans) -> dict[str, Floats]:
-    """Numbers as they are and a 0/1 column for each category. A number that is empty by design
-    becomes 0 and brings an indicator."""
-    values = table[name][rows]
-    if table.is_categorical(name):
-        labels = (f"{name}={level}" for level in pd.factorize(values)[1])
-        return dict(sorted(zip(labels, indicators(values, name).T, strict=True)))
-    empty = np.isnan(values)
-    return {name: np.nan_to_num(values)} | (
-        {f"{name} is empty": 1.0 * empty} if empty.any() else {}
-    )

@@ -129,7 +129,7 @@ class Analysis:
         assessed = []
         if self.feasibility:
             assessed = self.feasibility.assess(regime, record.get("constrained"))
-            notices += self.feasibility.notices(assessed, record.get("unmet", np.zeros(0, bool)))
+            notices += self.feasibility.notices(assessed, record.get("unmet", ()))
         about = {
             "constraints": assessed,
             "regime": space.as_dict(regime),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesdtr.regimes.constraints import ArmShare, Constraint, SecondOutcome
 from bayesdtr.regimes.estimators import EstimatorLike
@@ -111,7 +112,7 @@ class Feasibility:
             for described, estimate, chance in zip(self.describe(), estimates, chances, strict=True)
         ]
 
-    def notices(self, assessed: list[dict[str, Any]], unmet: Booleans) -> Iterator[str]:
+    def notices(self, assessed: list[dict[str, Any]], unmet: ArrayLike) -> Iterator[str]:
         """`unmet` marks the replicates in which no regime met the constraints."""
         for each in assessed:
             if each["probability"] is not None and each["probability"] < _NEARLY_SURE:
@@ -120,9 +121,9 @@ class Feasibility:
                     f"({each['limit']}): the probability that the regime meets it in the "
                     f"population is {each['probability']:.0%}. For a margin, tighten the limit."
                 )
-        if unmet.any():
+        if count := np.count_nonzero(unmet):
             yield (
-                f"In {unmet.sum()} of {len(unmet)} replicates no regime met the constraints. They "
+                f"In {count} of {np.size(unmet)} replicates no regime met the constraints. They "
                 "chose among those that do on the observed data."
             )
         later = any(isinstance(x, ArmShare) and x.stage != 1 for x in self.constraints)

@@ -1,6 +1,7 @@
 """The one bootstrap driver: a method repeated under each replicate's weights."""
 
 from dataclasses import dataclass
+from itertools import starmap, zip_longest
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Replicator:
         weights = [replicate_weights(self.study, self.seed, batch) for batch in batches]
         surfaces = list(map(self.prepared.surface, weights))
         feasibles = list(map(self.feasibility.under, weights)) if self.feasibility else []
-        parts = map(self.method.choose, surfaces, batches, feasibles or [None] * len(batches))
+        parts = starmap(self.method.choose, zip_longest(surfaces, batches, feasibles))
         choices = Choices(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
         regimes, column = np.unique(
