@@ -9,6 +9,7 @@ import signal
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,10 @@ def calibrate(case, seed: int, folder: Path) -> bd.Calibration:
 
 
 def kill_after(seconds: float, work) -> None:
-    if (child := os.fork()) == 0:
+    # Forking saves the imports. Python warns of idle threads, which the child does not use.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if child == 0:
         try:
             work()
         finally:
