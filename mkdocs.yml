@@ -52,6 +52,9 @@ nav:
       - Estimators: estimators.md
       - Finding the best regime: optimizing.md
       - Intervals: intervals.md
+      - Survival outcomes: survival.md
+      - Machine-learned models: learners.md
+      - Constraints and budgets: constraints.md
   - Emulation:
       - Emulators: emulators.md
       - Searching any function: search.md
