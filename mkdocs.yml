@@ -55,11 +55,14 @@ nav:
       - Survival outcomes: survival.md
       - Machine-learned models: learners.md
       - Constraints and budgets: constraints.md
+      - Case study: case-study.md
+      - Simulations: simulations.md
   - Emulation:
       - Emulators: emulators.md
       - Searching any function: search.md
   - Calibration:
       - Calibrating a model: calibration.md
+      - Calibration benchmarks: calibration-benchmarks.md
   - Tools:
       - Plots and reports: plots.md
       - Data files: data-files.md
@@ -68,4 +71,5 @@ nav:
   - Reference:
       - API: api.md
       - The paper: paper.md
+      - Benchmarks: benchmarks.md
       - Architecture: architecture.md
