@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 
 from bayesdtr.emulators.fit import EmulatorFit
-from bayesdtr.emulators.inputs import as_box, as_points, as_values
+from bayesdtr.emulators.inputs import aligned, as_box, as_points, as_values
 from bayesdtr.emulators.kernels import PROFILES
 from bayesdtr.emulators.nuts import Nuts
 from bayesdtr.emulators.priors import LATENT_NOISE_SHAPE, check_priors, is_distribution
@@ -87,6 +87,7 @@ class Emulator:
         Default length-scale priors are relative to `bounds`, a (low, high) for each column; by
         default, the range of the points.
         """
+        values = aligned(values, points)
         rows, names = as_points(points)
         values, box = as_values(values, rows), as_box(bounds, rows, names)
         return EmulatorFit.from_data(self, rows, values, box, names, resolve_seed(random_seed))

@@ -53,6 +53,14 @@ def as_points(given: Any, names: list[str] | None = None) -> tuple[Floats, list[
     return points, names or [f"x{column}" for column in range(points.shape[1])]
 
 
+def aligned(values: Any, points: Any) -> Any:
+    """Values that have the points' row labels in another order, put in the points' order."""
+    if not all(isinstance(given, pd.Series | pd.DataFrame) for given in (values, points)):
+        return values
+    same_rows = values.index.is_unique and set(values.index) == set(points.index)
+    return values.loc[points.index] if same_rows else values
+
+
 def as_values(given: Any, points: Floats) -> Floats:
     values = _numbers(given, "values")
     if values.shape not in ((len(points),), (len(points), 1)):

@@ -99,8 +99,9 @@ class _Correlation(Op):
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         a, b, lengthscale, profile = inputs
         weights = cotangents[0] * outputs[0]
-        by_a, by_lengthscale = _CorrelationPullback()(a, b, lengthscale, profile, weights)
-        by_b, _ = _CorrelationPullback()(b, a, lengthscale, profile, weights.T)
+        pullback: Any = _CorrelationPullback()
+        by_a, by_lengthscale = pullback(a, b, lengthscale, profile, weights)
+        by_b, _ = pullback(b, a, lengthscale, profile, weights.T)
         return [by_a, by_b, by_lengthscale, grad_undefined(self, 3, profile)]
 
 

@@ -144,6 +144,13 @@ def _arms(plan: Plan, table: Table, decides: Booleans) -> tuple[Any, ...]:
             f"{plan.title}: the treatment takes {len(observed):,} values; the limit is {MAX_ARMS} "
             "arms. Group doses into a few arms."
         )
+    spellings: dict[str, str] = {}
+    for arm in (arm for arm in observed if isinstance(arm, str)):
+        if (first := spellings.setdefault(" ".join(arm.casefold().split()), arm)) != arm:
+            raise InputError(
+                f"{plan.title}: the arms {first!r} and {arm!r} differ only in case or spacing. "
+                "Spell them alike if they are one arm, or rename one."
+            )
     if not isinstance(plan.propensity, dict):
         return observed
     for arm in observed:

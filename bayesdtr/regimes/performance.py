@@ -77,7 +77,8 @@ def _part(interval: xr.DataArray, name: str) -> xr.DataArray:
 
 def covers(interval: xr.DataArray, truth: xr.DataArray) -> xr.DataArray:
     lower, upper = _part(interval, "lower"), _part(interval, "upper")
-    return ((lower <= truth) & (truth <= upper)).where(lower.notnull())
+    rounding = 1e-12  # a regime's gain on itself is exactly 0, and its truth 0 to rounding
+    return ((lower - rounding <= truth) & (truth <= upper + rounding)).where(lower.notnull())
 
 
 def _interval_measures(data: xr.Dataset) -> dict[str, Measure]:

@@ -87,7 +87,29 @@ def read_plans(
         plan = _Reader(table, layout, space, index).read(stage, future)
         _check_names(plan, table, space, future)
         plans.append(plan)
+    _check_responses(plans)
     return plans
+
+
+def _check_responses(plans: Sequence[Plan]) -> None:
+    """What decides a later eligibility is usually a response to treatment. A stage that lists its
+    covariates without it must not use it."""
+    known: set[str] = set()
+    for index, plan in enumerate(plans):
+        known |= {*(plan.declared or ()), *plan.inputs()["eligible"], plan.treatment}
+        used = [
+            name
+            for setting, names in plan.inputs().items()
+            if setting != "censoring"
+            for name in names
+        ]
+        for later in plans[index + 1 :] if plan.declared is not None else ():
+            for name in (set(used) - known) & set(later.inputs()["eligible"]):
+                raise InputError(
+                    f"{plan.title} uses {name!r}, which decides who is eligible at {later.title}. "
+                    "Remove it or, if it is known this early, add it to this stage's covariates."
+                )
+        known.update(used)
 
 
 def _future_columns(

@@ -137,6 +137,7 @@ class Policy:
         wide = self.layout.widen(patients)
         treatments = [self.layout.column(s.treatment, k) for k, s in enumerate(self.stages)]
         absent = [name for name in dict.fromkeys([*self.levels, *treatments]) if name not in wide]
+        self._refuse_lost_history(patients, absent)
         table = Table(wide.reindex(columns=[*wide.columns, *absent]))
         for name, levels in self.levels.items():
             if levels is None:
@@ -147,6 +148,22 @@ class Policy:
                     f"{suggest(unknown[0], levels)}"
                 )
         return table
+
+    def _refuse_lost_history(self, patients: pd.DataFrame, absent: list[str]) -> None:
+        """A treatment that seems not yet given would send its patient back to that stage."""
+        wanted = {name.casefold(): name for name in (*absent, *(s.treatment for s in self.stages))}
+        for column in patients.columns:
+            name = wanted.get(str(column).strip().casefold())
+            if name and name not in patients:
+                raise InputError(f"The patients have a column {column!r}. Rename it {name!r}.")
+        if (time := self.layout.time) is not None:
+            stage = patients[time].map(self.layout.times.index).astype(int)
+            first = stage.groupby(patients[self.layout.id], observed=True).min()
+            if self.stages[0].eligible is None and (late := first > 0).any():
+                raise InputError(
+                    f"{self.layout.id} {late.idxmax()} has no row for {time} "
+                    f"{self.layout.times[0]!r}. Give each patient's earlier rows too."
+                )
 
     def _due(self, index: int, table: Table, next_stage: Integers) -> Booleans:
         stage = self.stages[index]

@@ -47,6 +47,8 @@ class Known:
 class Stage:
     """One treatment decision.
 
+    A `Learner`, or a bare scikit-learn estimator, can stand in for any of the three formulas.
+
     Parameters
     ----------
     treatment
@@ -67,8 +69,6 @@ class Stage:
     censoring
         A formula for the logistic model of staying in the study after this stage or, with a
         `Survival` outcome, for the proportional hazards of censoring.
-
-    A `Learner`, or a bare scikit-learn estimator, can stand in for any of the three formulas.
     """
 
     treatment: str

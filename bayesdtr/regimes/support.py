@@ -134,6 +134,16 @@ class Support:
                 supported[static_label(sequence)] = codes
         return supported
 
+    def static_twins(self, regime: Floats) -> list[str]:
+        """The static regimes that the same patients follow, at every stage, as follow `regime`."""
+        study = self.study
+        own = following(study, study.assign(regime[None]))
+        return [
+            label
+            for label, codes in self.static_regimes.items()
+            if np.array_equal(own, following(study, study.assign_static(np.array([codes]))))
+        ]
+
     def measure(self, assigned: Sequence[Codes]) -> Measures:
         study, sampling = self.study, self.study.sampling_weights
         follows = following(study, assigned)

@@ -9,7 +9,7 @@ from bayesdtr.report.wording import CI_PROB, INTERVAL, MISSING, percent, summary
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.draws import interval_levels
 
-BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
+BETTER, WORSE, UNCLEAR, SAME = "better", "worse", "no clear difference", "the same regime"
 
 
 def _advantage(difference: Floats, direction: str) -> Floats:
@@ -20,6 +20,8 @@ def verdict(difference: Floats, direction: str) -> str:
     _, lower, upper = np.quantile(_advantage(difference, direction), interval_levels(CI_PROB))
     if np.isnan(lower):
         return MISSING
+    if not np.any(difference):
+        return SAME
     return BETTER if lower > 0 else WORSE if upper < 0 else UNCLEAR
 
 

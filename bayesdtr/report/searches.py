@@ -20,7 +20,7 @@ from bayesdtr.report.blocks import (
     attention,
     display,
 )
-from bayesdtr.report.comparisons import BETTER, WORSE, comparison_table, verdict
+from bayesdtr.report.comparisons import BETTER, SAME, WORSE, comparison_table, verdict
 from bayesdtr.report.wording import CI_PROB, INTERVAL, number, percent, plain
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.search.parameters import Choice
@@ -127,6 +127,8 @@ def _tailoring(gains: dict[str, Floats], direction: str) -> list[Block]:
     verdicts = {f"“{k}”": verdict(v, direction) for k, v in gains.items() if k != OBSERVED_CARE}
     if not verdicts:
         return []
+    if same := [name for name, found in verdicts.items() if found == SAME]:
+        return [Paragraph(f"For these patients, this regime is the same as {' and '.join(same)}.")]
     if worse := [name for name, found in verdicts.items() if found == WORSE]:
         return [
             Paragraph(f"The data indicate that this regime is worse than {' and '.join(worse)}.")

@@ -102,6 +102,12 @@ class BaseLoop(ABC):
     def _acceptable_and_safe(self, points: Floats) -> Booleans:
         return self._acceptable(points) & self.is_safe(points)
 
+    def working_region(self) -> Region:
+        """The region, less the surroundings of failures."""
+        if self.succeeded.all():
+            return self.region
+        return Region(self.region.space, lambda x: self.region.allows(x) & self.is_safe(x))
+
     def propose(self, among: Floats | None = None, *, watch_plateau: bool = False) -> Floats | None:
         """The next point, from `among` if given; None when no point is left to try."""
         if not self.succeeded.any():

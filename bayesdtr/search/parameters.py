@@ -16,8 +16,11 @@ from bayesdtr.search.priors import as_distribution
 
 
 def _check_bounds(low: float, high: float) -> None:
-    if not (is_number(low) and is_number(high)):
-        raise InputError(f"Bounds must be finite numbers; got ({low!r}, {high!r}).")
+    if not all(is_number(end) and abs(end) <= 1e60 for end in (low, high)):
+        raise InputError(
+            f"Bounds must be finite numbers, at most 1e60 in size; got ({low!r}, {high!r}). "
+            "For two options, write bd.Choice([...])."
+        )
     if low > high:
         raise InputError(f"The bounds ({low}, {high}) are reversed. Write them as ({high}, {low}).")
     if low == high:

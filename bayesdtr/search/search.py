@@ -138,7 +138,8 @@ class Search:
 
     def _informed(self) -> Loop:
         if not self._loop.succeeded.any():
-            raise InputError("The search has no value yet. Call tell(point, value) first.")
+            failures = len(self._loop.values)
+            raise InputError(f"The search has no value yet ({failures} failed). Tell it one first.")
         return self._loop
 
     @one_blas_thread()
@@ -167,7 +168,7 @@ class Search:
         loop = self._informed()
         rng, evaluated = stream(self.random_seed, "best"), loop.points[loop.succeeded]
         return self.space.as_dict(
-            best_mean(loop.fit.posterior, loop.region, evaluated, loop.strategy.sign, rng)
+            best_mean(loop.fit.posterior, loop.working_region(), evaluated, loop.strategy.sign, rng)
         )
 
     @property
@@ -205,7 +206,7 @@ class Search:
             resolve_seed(self.random_seed if random_seed is None else random_seed), "paths"
         )
         points, heights = sample_peaks(
-            loop.fit.posterior, loop.region, loop.strategy.sign, draws, rng
+            loop.fit.posterior, loop.working_region(), loop.strategy.sign, draws, rng
         )
         return pd.DataFrame(self.space.labels(points) | {"value": heights})
 

@@ -37,5 +37,6 @@ if __name__ == "__main__":
             few, more = (seconds(SIMULATION_2.study(data), name, 2 + extra) for extra in (0, count))
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
             print(
-                f"{patients:>9,} {name:3}  {few:6.1f} s once, {(more - few) / count:.3f} s a replicate, {peak:.2f} GB"
+                f"{patients:>9,} {name:3}  {few:6.1f} s once, "
+                f"{(more - few) / count:.3f} s a replicate, {peak:.2f} GB"
             )

@@ -282,6 +282,11 @@ def test_threads_do_not_mix_up_their_predictions(sample, new_points):
     assert all(a.identical(b) for a, b in zip(found, expected * 25, strict=True))
 
 
+def test_labelled_values_are_matched_to_their_rows(sample, map_fit):
+    shuffled = pd.Series(sample[1]).sample(frac=1, random_state=0)
+    assert bd.Emulator(inference="map").fit(sample[0], shuffled).idata.equals(map_fit.idata)
+
+
 def test_columns_are_matched_by_name_and_fits_pickle(map_fit, new_points):
     swapped = pickle.loads(pickle.dumps(map_fit)).predict(new_points[["count", "dose"]])
     assert swapped.identical(map_fit.predict(new_points))

@@ -158,6 +158,13 @@ def test_failures_are_kept_and_avoided():
     assert result.best_value > -1e-3
 
 
+def test_predicted_optima_keep_away_from_failures():
+    search = bd.Search({"x": (0, 1)}, emulator=MAP, random_seed=1)
+    search.run(lambda x: None if x > 0.6 else x, steps=15)
+    assert search.predicted_best["x"] == pytest.approx(0.6, abs=0.02)
+    assert search.sample_optima(50)["x"].max() < 0.62
+
+
 def test_the_best_of_a_noisy_function_is_not_its_luckiest_value():
     search = bd.Search({"x": (0, 1)}, emulator=MAP, acquisition="noisy_expected_improvement")
     rng = np.random.default_rng(0)

@@ -54,6 +54,7 @@ if __name__ == "__main__":
     parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--cores", type=int)
     parser.add_argument("--estimator", choices=["ipw", "dr"], help="only this one's cells")
+    parser.add_argument("--data-sets", type=int)
     given = parser.parse_args()
     rows = {}
     for name, estimator, options in cells(given.method):
@@ -66,7 +67,7 @@ if __name__ == "__main__":
             random_seed=SEED,
             progressbar=False,
             compute=bd.Compute(cores=given.cores, checkpoint=folder),
-            **options,
+            **options | {"data_sets": given.data_sets or options["data_sets"]},
         )
         rows[estimator, name] = row(result.summary())
         print(

@@ -17,6 +17,8 @@ from bayesdtr.runtime.arrays import Booleans, Floats
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study
 
+_IMPLAUSIBLE = 4  # standard deviations
+
 
 class _ClassModel:
     """Which of several classes the patients in `rows` fall in; the others have probability 1."""
@@ -64,7 +66,8 @@ class _ClassModel:
 
 
 class _KnownModel:
-    def __init__(self, decision: Decision, known: Floats) -> None:
+    def __init__(self, study: "Study", decision: Decision, known: Floats) -> None:
+        self.study, self.decision = study, decision
         self.chances = np.where(decision.decides, known, 1.0)
         self.own = self.chances[decision.received, np.arange(known.shape[1])]
 
@@ -75,6 +78,20 @@ class _KnownModel:
         target /= self.own
 
     def notices(self) -> list[str]:
+        study, decision = self.study, self.decision
+        weights = study.sampling_weights * decision.decides
+        units = np.arange(study.n_patients) if study.clusters is None else study.clusters
+        for code, arm in enumerate(decision.arms):
+            given, chance = decision.received == code, self.chances[code]
+            # The largest SD that chance allows: as if each cluster were randomized whole.
+            spread = np.linalg.norm(np.bincount(units, weights * np.sqrt(chance * (1 - chance))))
+            if abs(weights @ (given - chance)) > _IMPLAUSIBLE * spread + 1:
+                return [
+                    f"{decision.plan.title}: {weights @ given / weights.sum():.0%} of patients got "
+                    f"arm {arm!r}, but the known probabilities expect "
+                    f"{weights @ chance / weights.sum():.0%}. Unless by chance, the values are "
+                    "wrong: correct the probabilities, or fit them with propensity='1'."
+                ]
         return []
 
 
@@ -107,7 +124,7 @@ def _treatment_model(study: "Study", index: int) -> _ClassModel | _KnownModel:
     decision = study.decisions[index]
     plan, rows = decision.plan, decision.decides
     if decision.known is not None:
-        return _KnownModel(decision, decision.known)
+        return _KnownModel(study, decision, decision.known)
     assert not isinstance(plan.propensity, dict)
     classes = decision.received == np.arange(len(decision.arms))[:, None]
     with located(f"{plan.title}, propensity"):

@@ -167,7 +167,7 @@ class Analysis:
         if method.name == "emulator":
             groups["by_step"] = by_step
         if "regime" in record:
-            value, gain = self._corrected(record, regime, np.array(list(static.values())))
+            value, gain = self._corrected(record, regime, static)
             paths = record["heights"].shape[-1]
             corrected = tree.value_draws(value, gain, list(static), paths)
             if self.feasibility:
@@ -177,7 +177,9 @@ class Analysis:
             groups["replicates"] = tree.replicate_group(space, record, value, method.reference)
         return groups
 
-    def _corrected(self, record: Record, regime: Floats, static: Floats) -> tuple[Floats, Floats]:
+    def _corrected(
+        self, record: Record, regime: Floats, static: dict[str, float]
+    ) -> tuple[Floats, Floats]:
         """Each replicate's draw of the recommendation's value, and of its gains."""
         chosen, which = np.unique(record["regime"], axis=0, return_inverse=True)
         observed = self.observed.values(chosen)[0, which]
@@ -192,9 +194,16 @@ class Analysis:
             value -= constraint_shifts(observed, record["constrained"][:, binding])
         rng = stream(self.seed, "jackknife")
         jackknife = jackknife_gains(self.study, self.prepared, regime, rng)
-        error = (record["partner_value"] - observed)[:, None] - (record["partner_static"] - static)
-        extra = error * (stretches(jackknife, record["recommended_gain"], rng) - 1)
-        return value, value[:, None] - record["partner_static"] + extra
+        # Centred, as the reflection centres the value's: chance in their means is no gain.
+        static_error = record["partner_static"] - record["partner_static"].mean(axis=0)
+        error = (record["partner_value"] - observed)[:, None] - static_error
+        extra = (error - error.mean(axis=0)) * (
+            stretches(jackknife, record["recommended_gain"], rng) - 1
+        )
+        gain = value[:, None] - (np.array(list(static.values())) + static_error) + extra
+        # Whatever other replicates chose, a regime gains nothing on itself.
+        gain[:, np.isin(list(static), self.study.support.static_twins(regime))] = 0
+        return value, gain
 
     def _diagnostics(self, regime: Floats) -> xr.Dataset:
         diagnostics = self.study.diagnose(
@@ -223,6 +232,12 @@ class Analysis:
     ) -> Iterator[str]:
         space = self.study.space
         grid = finding.search["points"][1] if method.name == "grid" else None
+        estimates = finding.search["estimate"][1]
+        if len(estimates) > 1 and np.nanstd(estimates) <= 1e-12 * np.nanmax(np.abs(estimates)):
+            yield (
+                "Every regime tried has the same estimate, so the recommendation is arbitrary. "
+                "Check that the parameters' bounds lie within the range of the data."
+            )
         yield from bound_notices(space, finding.choices.regime[0], grid)
         yield from finding.notices
         if not replicates:

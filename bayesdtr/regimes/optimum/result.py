@@ -25,7 +25,7 @@ KIND = "regime search"
 class Result:
     """The recommended regime, and the posterior around it.
 
-    `idata` is a plain DataTree for ArviZ; docs/results.md lists its groups. `emulator` is the fit
+    `idata` is a DataTree for ArviZ; docs/optimizing.md lists its groups. `emulator` is the fit
     to the observed data, or None for a grid or a structural model. It holds no patient's data.
     """
 
@@ -91,7 +91,7 @@ class Result:
         ]
         if self.has_intervals:
             median, lower, upper = np.quantile(
-                self.idata["replicates"]["value"], interval_levels(0.95)
+                self.idata["posterior"]["value"], interval_levels(0.95)
             )
             outcome = self.about("study")["outcome"]
             lines.append(

@@ -265,3 +265,23 @@ def test_an_extended_run_equals_an_uninterrupted_one_and_others_are_refused(tmp_
 def test_bad_settings_name_the_cause(call, message):
     with pytest.raises(bd.InputError, match=message):
         call(threshold_study())
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("estimator", ["ipw", "dr"])
+def test_a_static_winner_gains_exactly_nothing_on_itself(seed, estimator):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"a": rng.choice(["A", "B"], 400), "y": rng.normal(size=400)})
+    study = bd.Study(
+        data, "y", bd.Stage("a", rule="arm", propensity="1"), {"arm": bd.Choice(["A", "B"])}
+    )
+    result = bd.optimize(study, estimator=estimator, bootstrap=100, **QUIET)
+    gain = result.idata.posterior["gain"]
+    assert not gain.sel(comparator=f"always {result.regime['arm']}").any()
+    assert (gain.std(("chain", "draw")) > 0).sum() == 2
+    assert "this regime is the same as" in result._repr_html_()
+
+
+def test_bounds_that_miss_the_data_are_noticed():
+    study = threshold_study(parameters={"cut": (5, 9)})
+    assert "the same estimate" in " ".join(bd.grid_search(study, 9, bootstrap=0, **QUIET).notices)
