@@ -69,7 +69,7 @@ def test_labels_stay_text():
         ([1, 2, 3], "maximize", [">99%", "better"]),
         ([1, 2, 3], "minimize", ["<1%", "worse"]),
         ([-1, 2, 3, 4], "maximize", ["75%", "no clear difference"]),
-        ([0, 0, 0], "minimize", ["50%", "no clear difference"]),
+        ([0, 0, 0], "minimize", ["50%", "the same regime"]),
         ([1, np.nan], "maximize", ["–", "–"]),
     ],
 )
