@@ -1,5 +1,6 @@
 """A model that is an external program, such as an R script."""
 
+import itertools
 import json
 import os
 import re
@@ -12,10 +13,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.errors import InputError, suggest
 from bayesdtr.runtime.storage import PathLike
 
 _OUTPUT_LINE = re.compile(r"^[ \t]*([^\s=]+)[ \t]*=(.*)$", re.MULTILINE)
+_WITH_COMMA = re.compile(
+    r"""[+-]?(
+        \d+,\d{3}\.\d*                          # 1,234.5
+        | (\d+|[1-9]\d{0,2}(\.\d{3})+),\d+      # 35,040 or 3,50 or 1.234,5
+    )([eE][+-]?\d+)?""",
+    re.VERBOSE,
+)
+_WITH_FIXED_SPACE = re.compile(r"\S*\d[\u00a0\u2009\u202f]\d\S*")  # as locales group thousands
+_PLACEHOLDER = re.compile(r"\{([^\W\d][\w.]*)\}")
+_NOT_CODE = re.compile(r"[\w{}=:,./\\+-]+")  # in code, braces have other uses
+_INTERPRETER = re.compile(
+    r"(python|pypy|rscript|r|julia|octave|node|perl|ruby|java|bash|sh)[\d.]*(\.exe)?", re.IGNORECASE
+)
+_SCRIPT = re.compile(r"[^-{=][^{=]*\.(py|r|jl|m|js|pl|rb|jar|sh)", re.IGNORECASE)
+_INLINE = ("-c", "-e", "-m", "--eval")  # what follows these is no script
 
 
 class ProgramError(RuntimeError):
@@ -29,7 +45,8 @@ class Program:
     appended as `--name=value`. So is `random_seed`, if `stochastic` or the command mentions it.
 
     The program prints a JSON object, or lines such as `survival = 0.98 0.93`, among whatever else
-    it prints. If the command has `{output}`, it writes them to that file instead.
+    it prints. If the command has `{output}`, it writes them to that file instead. Spaces, or commas
+    with spaces, separate numbers; a comma that could be part of one, as in `35,040`, is refused.
     """
 
     def __init__(
@@ -51,6 +68,31 @@ class Program:
                 f"There is no program {first!r} to run. Install it or give its path, and give "
                 "each argument as an item of its own."
             )
+        self._check_script()
+
+    def _check_script(self) -> None:
+        """Only an interpreter's: a launcher such as ssh or docker may find the file elsewhere."""
+        if not _INTERPRETER.fullmatch(Path(self.command[0]).name):
+            return
+        leading = itertools.takewhile(lambda part: part not in _INLINE, self.command[1:])
+        script = next(filter(_SCRIPT.fullmatch, leading), None)
+        if script is None or shutil.which(script):
+            return
+        if not os.path.exists(path := self.cwd / os.path.expanduser(script)):
+            beside = sorted(other.name for other in path.parent.glob(f"*{path.suffix}"))
+            advice = suggest(path.name, beside) if beside else "Correct its path, or give cwd."
+            raise InputError(f"The command names {script!r}, but there is no {path}. {advice}")
+
+    def check_placeholders(self, parameters: Sequence[str]) -> None:
+        """A misspelt one would reach the program as text."""
+        known = [*parameters, "random_seed", "output"]
+        for part in filter(_NOT_CODE.fullmatch, self.command[1:]):
+            for name in _PLACEHOLDER.findall(part):
+                if name not in known:
+                    raise InputError(
+                        f"The command's argument {part!r} has the placeholder {{{name}}}, which is "
+                        f"no parameter. {suggest(name, known)}"
+                    )
 
     def __repr__(self) -> str:
         return f"Program({list(self.command)!r})"
@@ -114,11 +156,33 @@ def read_outputs(text: str) -> dict[str, Any]:
         return dict(found)
     outputs = {}
     for name, rest in _OUTPUT_LINE.findall(text):
-        with suppress(ValueError):
-            if numbers := [float("nan" if x == "NA" else x) for x in re.findall(r"[^\s,]+", rest)]:
-                outputs[name] = numbers[0] if len(numbers) == 1 else numbers
+        if numbers := _numbers(rest):
+            _refuse_ambiguity(name, rest.strip())
+            outputs[name] = numbers[0] if len(numbers) == 1 else numbers
     if not outputs:
         raise ProgramError(
             f"it gave neither a JSON object nor lines such as 'survival = 0.9 0.8': {text[-300:]!r}"
         )
     return outputs
+
+
+def _numbers(text: str) -> list[float]:
+    """None if the text holds anything else, as a line of a log does."""
+    try:
+        return [float("nan" if x == "NA" else x) for x in re.findall(r"[^\s,]+", text)]
+    except ValueError:
+        return []
+
+
+def _refuse_ambiguity(name: str, text: str) -> None:
+    pairs = [
+        ",".join(pair) for word in text.split() for pair in itertools.pairwise(word.split(","))
+    ]
+    doubts = [("comma", pair) for pair in pairs if _WITH_COMMA.fullmatch(pair)]
+    doubts += [("space", word) for word in _WITH_FIXED_SPACE.findall(text)]
+    for mark, number in doubts:
+        raise InputError(
+            f"The program's output {name!r} holds {number!r}, which could be one number or two: "
+            f"the {mark} is ambiguous. Print numbers with a decimal point and no thousands "
+            "separator, and put a plain space between them."
+        )

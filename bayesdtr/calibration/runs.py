@@ -7,10 +7,11 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesdtr.calibration.labels import Labels, labels_of
 from bayesdtr.calibration.program import Program
 from bayesdtr.calibration.target_set import TargetSet, is_storable
 from bayesdtr.calibration.targets import MAX_VALUES
@@ -22,6 +23,7 @@ from bayesdtr.runtime.seeds import stream
 from bayesdtr.search.space import Space
 
 _SEEDS = 2**31 - 1  # R's set.seed takes no more
+_OTHER_SEED_NAMES = ("seed", "rng", "random_state", "rng_seed")
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,19 @@ class Simulator:
             raise InputError(f"model must be a function or a bd.Program([...]); got {model!r}.")
         self.model, self.space, self.targets, self.timeout = model, space, targets, timeout
         if isinstance(model, Program):
+            model.check_placeholders(space.names)
             self.name, self.stochastic = repr(model), model.stochastic
         else:
             named = getattr(model, "func", model)
             self.name = getattr(named, "__name__", type(named).__name__)
             self.stochastic = _takes_seed(model, self.name, space.names)
+
+    @property
+    def unused_seed(self) -> str | None:
+        """An argument that seems meant for a seed, in a model that is given none."""
+        signature = None if self.stochastic else _signature(self.model)
+        spare = set(signature.parameters if signature else ()) - set(self.space.names)
+        return next((name for name in _OTHER_SEED_NAMES if name in spare), None)
 
     def planned(self, point: Floats, purpose: str, seed: int, index: int) -> Run:
         derived = int(stream(seed, "runs", index).integers(_SEEDS)) if self.stochastic else -1
@@ -76,12 +86,21 @@ class Simulator:
         arguments |= {"random_seed": run.seed} if self.stochastic else {}
         started = time.perf_counter()
         try:
-            outputs, unusable, error = self._call(arguments)
+            returned = self._call(arguments)
+        except InputError:  # a misprinted number, which says nothing against these parameters
+            raise
         except Exception as raised:
-            outputs, unusable, error = {}, (), f"{type(raised).__name__}: {raised}".strip()
+            returned = _failure(f"{type(raised).__name__}: {raised}".strip())
         seconds = time.perf_counter() - started
-        if not error and (error := self._mismatch(outputs, unusable)) and first:
-            raise InputError(error)
+        outputs, labels, unusable, error = returned
+        if not error:
+            try:
+                outputs = self.targets.align(outputs, labels)
+                error = self._mismatch(outputs, unusable)
+            except InputError as mislabelled:
+                error = str(mislabelled)
+            if error and first:
+                raise InputError(error)
         error = error or self.targets.objection(outputs) or ""
         return replace(run, outputs=outputs, unusable=unusable, error=error, seconds=seconds)
 
@@ -100,7 +119,15 @@ class Simulator:
         return self.targets.mismatch(outputs) or ""
 
 
-type _Returned = tuple[dict[str, Floats], tuple[str, ...], str]  # outputs, unusable names, error
+class _Returned(NamedTuple):
+    outputs: dict[str, Floats]
+    labels: dict[str, Labels]
+    unusable: tuple[str, ...]
+    error: str
+
+
+def _failure(error: str) -> _Returned:
+    return _Returned({}, {}, (), error)
 
 
 def _call_function(model: Callable[..., Any], arguments: dict, names: list[str]) -> _Returned:
@@ -108,15 +135,15 @@ def _call_function(model: Callable[..., Any], arguments: dict, names: list[str])
         return _as_arrays(model(**arguments), names)
     except (Exception, SystemExit) as raised:
         frame = traceback.extract_tb(raised.__traceback__)[-1]
-        return {}, (), f"{type(raised).__name__}: {raised} (in {frame.name}, line {frame.lineno})"
+        return _failure(f"{type(raised).__name__}: {raised} (in {frame.name}, line {frame.lineno})")
 
 
 def _as_arrays(returned: Any, names: list[str]) -> _Returned:
     if returned is None:
-        return {}, (), "The model returned None."
+        return _failure("The model returned None.")
     if not hasattr(returned, "items"):
         returned = {names[0]: returned} if len(names) == 1 else {}
-    outputs, unusable = {}, []
+    outputs, labels, unusable = {}, {}, []
     for name, value in returned.items():
         try:
             array = np.asarray(value)
@@ -124,16 +151,21 @@ def _as_arrays(returned: Any, names: list[str]) -> _Returned:
                 raise ValueError
             if array.dtype.kind == "U":  # as R writes missing numbers in JSON
                 array = np.where(array == "NA", "nan", array)
-            outputs[name] = array.astype(float)
+            outputs[name], labels[name] = array.astype(float), labels_of(value)
         except (TypeError, ValueError):
             unusable.append(str(name))
-    return outputs, tuple(unusable), ""
+    return _Returned(outputs, labels, tuple(unusable), "")
+
+
+def _signature(model: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(model)
+    except ValueError:  # some compiled functions have none
+        return None
 
 
 def _takes_seed(model: Callable[..., Any], name: str, parameters: tuple[str, ...]) -> bool:
-    try:
-        signature = inspect.signature(model)
-    except ValueError:  # some compiled functions have none
+    if (signature := _signature(model)) is None:
         return False
     seeded = "random_seed" in signature.parameters
     try:
@@ -141,6 +173,6 @@ def _takes_seed(model: Callable[..., Any], name: str, parameters: tuple[str, ...
     except TypeError as error:
         raise InputError(
             f"{name}{signature} cannot be called with the parameters {list(parameters)} by name: "
-            f"{error}. Make the names agree."
+            f"{error}. Make the names agree; a seed's must be random_seed."
         ) from None
     return seeded

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesdtr.calibration.labels import Labels, aligned, value_labels
 from bayesdtr.calibration.targets import LARGEST_NUMBER, MAX_VALUES, Target
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError, suggest
@@ -67,6 +68,16 @@ class TargetSet:
         """The size of a score that, alone, has this loss."""
         return loss**0.5 if self.quadratic else loss
 
+    def align(
+        self, outputs: Mapping[str, Floats], labels: Mapping[str, Labels]
+    ) -> dict[str, Floats]:
+        """A run's outputs, with the labelled ones in the order of their targets."""
+        return dict(outputs) | {
+            name: aligned(outputs[name], labels[name], t.labels, f"The model's output {name!r}")
+            for name, t in self.targets.items()
+            if name in outputs
+        }
+
     def mismatch(self, outputs: Mapping[str, Floats]) -> str | None:
         """How a run's outputs differ in name or shape from what the targets need."""
         for name, target in self.targets.items():
@@ -88,11 +99,15 @@ class TargetSet:
             if (bad := ~(np.abs(values) <= LARGEST_NUMBER)).any():
                 return f"The output {name!r} holds {values[bad][0]}."
             if need := target.objection(values):
-                return (
-                    f"The output {name!r} ranges from {values.min():g} to {values.max():g}, but a "
-                    f"{type(target).__name__} target needs {need}."
-                )
+                low, high = f"{values.min():g}", f"{values.max():g}"
+                found = f"is {low}" if low == high else f"ranges from {low} to {high}"
+                kind = type(target).__name__
+                return f"The output {name!r} {found}, but a {kind} target needs {need}."
         return None
 
     def describe(self) -> dict[str, dict[str, Any]]:
-        return {name: target.describe() for name, target in self.targets.items()}
+        described = {name: target.describe() for name, target in self.targets.items()}
+        for name, target in self.targets.items():
+            if labels := value_labels(target.labels):
+                described[name]["labels"] = list(labels)
+        return described

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import expit, kl_div
 
+from bayesdtr.calibration.labels import aligned, labels_of, value_labels
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError, require_option
 
@@ -55,11 +56,12 @@ class Target(ABC):
         if array.size > MAX_VALUES:
             raise InputError(f"A target holds at most {MAX_VALUES:,} values; got {array.size:,}.")
         self.shape, self.size, self._values = array.shape, array.size, array.ravel()
+        self.labels = labels_of(values)
         self._arguments: dict[str, Any] = {name: array.tolist()}
 
     def _each(self, name: str, given: Any, *, zero: bool = False) -> Floats:
         """A positive setting, given once or for each value."""
-        array = _array(name, given)
+        array = aligned(_array(name, given), labels_of(given), self.labels, f"A target's {name}")
         if array.size != 1 and array.shape != self.shape:
             raise InputError(
                 f"A target with values of shape {self.shape} has {name} of shape {array.shape}. "
@@ -128,6 +130,8 @@ class MultivariateNormal(Target):
             raise InputError(
                 f"cov must be {self.size} by {self.size}, as observed is; got {matrix.shape}."
             )
+        each = value_labels(self.labels) or tuple(map(str, range(self.size)))
+        matrix = aligned(matrix, labels_of(cov), (each, each) if self.labels else (), "cov")
         if np.abs(matrix - matrix.T).max() > 1e-6 * np.abs(matrix).max():
             raise InputError("cov is not symmetric. Give the whole covariance matrix.")
         self._arguments["cov"] = matrix.tolist()

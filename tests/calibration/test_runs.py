@@ -179,7 +179,8 @@ def test_a_program_that_fails_or_hangs_says_so():
     [
         'Loading\n{"y": [0, 0]}\n{\n "y": [1, 2.5],\n "z":\n  3\n}\nDone',
         "Loading\r\nfile = model.R\r\ny = 1 2.5 \r\nz=3\r\n",
-        "y=1,25e-1\nz = 3",
+        "y=1, 25e-1\nz = 3",
+        "y=1.0,2.5\nz = 3\nn = 1,000 people",
     ],
 )
 def test_printed_outputs_are_read(text):
@@ -215,3 +216,31 @@ def test_bad_input_is_refused_before_any_run(options, message):
 def test_bad_commands_are_refused(command):
     with pytest.raises(bd.InputError, match=r"list of text|no program"):
         bd.Program(command)
+
+
+@pytest.mark.parametrize(
+    "printed", ["35,040", "3,50", "-1,234.5", "1.234,5", "1,25e-1", "0.5 1,000,000", "35\u202f040"]
+)
+def test_a_mark_that_could_be_part_of_a_number_is_refused(printed):
+    with pytest.raises(bd.InputError, match=r"'cost' holds .* is ambiguous"):
+        read_outputs(f"y = 1\ncost = {printed}")
+
+
+def test_an_ambiguous_comma_in_a_later_run_is_not_taken_for_a_failure():
+    code = "import sys; print(f'y = 1 2\\ncost = {2000 * float(sys.argv[1]):,.0f}')"
+    with pytest.raises(bd.InputError, match=r"'1,800'.*comma"):
+        calibrate(python(code, "{a}"), design=[[0.1, 0.5], [0.9, 0.5]])
+
+
+def test_a_missing_script_or_unknown_placeholder_is_refused_before_any_run(tmp_path):
+    (tmp_path / "model.py").write_text("open('ran', 'w')")
+    with pytest.raises(bd.InputError, match=r"'modle.py'.*Did you mean 'model.py'"):
+        bd.Program([sys.executable, "-S", "modle.py"], cwd=tmp_path)
+    with pytest.raises(bd.InputError, match=r"placeholder \{q\}, which is no parameter"):
+        calibrate(bd.Program([sys.executable, "model.py", "--x={q}", "new.py"], cwd=tmp_path))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_one_impossible_number_is_not_called_a_range():
+    with pytest.raises(bd.InputError, match=r"'y' is 94.3, but a Binomial"):
+        calibrate(lambda a, b: 94.3, targets={"y": T.Binomial(43, 100)})

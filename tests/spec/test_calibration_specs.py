@@ -73,6 +73,8 @@ def test_a_model_that_fails_to_load_is_cited_by_line(folder, monkeypatch):
         (CALIBRATION | {"model": "modle.py:decay"}, "Did you mean 'model.py'"),
         (CALIBRATION | {"model": "model.py:decays"}, "Did you mean 'decay'"),
         (CALIBRATION | {"model": {"command": ["./absent"]}}, "no program"),
+        (CALIBRATION | {"model": {"command": [sys.executable, "missing.py"]}}, "'missing.py', but"),
+        (CALIBRATION | {"model": {"command": [sys.executable, "model.py", "{rat}"]}}, "'rate'"),
         (CALIBRATION | {"model": None, "modle": "model.py:decay"}, "Did you mean 'model'"),
         (CALIBRATION | {"parameters": {"rat": [0, 1], "start": [1, 2]}}, "Make the names agree"),
         (CALIBRATION | {"budget": 2}, "budget must be"),
