@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesdtr.calibration.identifiability import find_modes, find_ridges, pressed_bounds
+from bayesdtr.calibration.labels import value_labels
 from bayesdtr.calibration.ledger import points_of
 from bayesdtr.calibration.output_loop import OutputLoop, default_tolerance
 from bayesdtr.calibration.plausible import Plausible
@@ -101,10 +102,13 @@ class Analysis:
             "loss": self.targets.losses(self.best_scores),
             "noise_sd": self._noise(),
         }
+        labels = [x for _, t in items for x in value_labels(t.labels) or [""] * t.size]
+        if any(labels):
+            columns = {"label": np.array(labels)} | columns
         return xr.Dataset({name: ("value", column) for name, column in columns.items()})
 
-    def _noise(self) -> Floats:
-        """The SD of one run's outputs about their expectation, near the best point."""
+    def _component_noise(self) -> Floats:
+        """The SD of one run's components about their expectation, near the best point."""
         at_best = self.loop.encoding.inputs(self.best[None])
         scores = self.loss.scores
         variances = [
@@ -112,8 +116,11 @@ class Analysis:
             for part in scores.parts
         ]
         resolved = [_RESOLUTION * part.problem.scale for part in scores.parts]
-        sds = np.where(np.sqrt(variances) > resolved, np.sqrt(variances), 0)
-        steps = 1e-3 * sds[:, None] * scores.reduction.basis
+        return np.where(np.sqrt(variances) > resolved, np.sqrt(variances), 0)
+
+    def _noise(self) -> Floats:
+        """The same for the outputs."""
+        steps = 1e-3 * self._component_noise()[:, None] * self.loss.scores.reduction.basis
         changes = [self.targets.outputs(self.best_scores + sign * steps) for sign in (1, -1)]
         return np.linalg.norm(np.subtract(*changes) / 2e-3, axis=0)
 
@@ -159,10 +166,23 @@ class Analysis:
             "ridges": [dict(zip(self.space.names, row.tolist(), strict=True)) for row in ridges],
             "pressed_bounds": pressed_bounds(self.space, self.unit),
             "emulator_error": self._emulator_error(some),
+            "noise": float(self._component_noise().max() / self._unit_score),
+            "emulator_shares": self.predictor.error_shares(self.space.from_unit(some)),
+            "excess_loss": self._excess_loss(some),
             "share_near_failures": float(1 - self.loop.is_safe(self.space.from_unit(some)).mean()),
             "decision_outputs": list(self.predictor.decisions),
             "outputs_left_out": self.predictor.left_out,
         }
+
+    def _excess_loss(self, unit: Floats) -> dict[str, float]:
+        """By target, how far the loss of a typical draw lies above that of the best point."""
+        scores = self.loss.scores
+        means, variances = scores.moments(self.plausible.inputs(unit))
+        # Where the scores probably lie given the targets, so that a vague emulator is no misfit.
+        losses = self.targets.losses(scores.reduction.values(means / (1 + variances)))
+        typical = losses[np.argsort(losses.sum(axis=1))[len(losses) // 2]]
+        excess = typical - self.targets.losses(self.best_scores)
+        return {name: float(excess[part].sum()) for name, part in self.targets.columns.items()}
 
     def _emulator_error(self, unit: Floats) -> float:
         """The worst score's typical SD over the draws, in standard errors or tolerances."""
@@ -174,8 +194,12 @@ class Analysis:
             near = self.loop.values[self.loop.succeeded][losses <= np.median(losses)]
             missed = near - scores.reduction.values(near @ scores.reduction.basis.T)
             lost = np.linalg.norm(missed, 2) ** 2 / len(near)
-        unit_score = self.targets.score_for(self.plausible.tolerance or 1.0)
-        return float(np.sqrt(max(variances.max(), lost)) / unit_score)
+        return float(np.sqrt(max(variances.max(), lost)) / self._unit_score)
+
+    @property
+    def _unit_score(self) -> float:
+        """A standard error, or the tolerance, as a score."""
+        return self.targets.score_for(self.plausible.tolerance or 1.0)
 
 
 def _labelled(arrays: dict[str, Floats], sizes: dict[str, int]) -> xr.Dataset:

@@ -202,6 +202,12 @@ def _acquisition(plan: RunPlan) -> str:
 
 def _remarks(driver: Driver, compute: Compute) -> list[str]:
     remarks = list(dict.fromkeys(driver.loop.notices + driver.outputs.notices))[:1]
+    if name := driver.ledger.simulator.unused_seed:
+        remarks.append(
+            f"The model's argument {name!r} was left at its default, and the model taken to be "
+            "deterministic. If it draws random numbers, take their seed as random_seed, or the "
+            "best point is a lucky run."
+        )
     if driver.plan.batch == 1 and (compute.executor is not None or (compute.cores or 1) > 1):
         remarks.append(
             "After the initial design, runs went one at a time. To keep several workers busy, "

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 _POOR_FIT = 0.001  # a p-value
 _LARGEST_EMULATOR_ERROR = 0.5
+_LARGEST_EMULATOR_SHARE = 0.5  # of a decision output's variance
+_LEAST_NOISE = 0.1  # in standard errors or tolerances
+_NOISE_TO_ERROR = 0.75
+_RUNS_TO_SEE_NOISE = 10
 _LARGEST_R_HAT = 1.05
 _SHARE_IN_RIDGES = 0.1
 
@@ -21,7 +25,7 @@ def _listed(names: list[str]) -> str:
 
 
 def notices_for(result: "Calibration") -> list[str]:
-    parts = (_identifiability, _fit, _failures, _accuracy, _settings)
+    parts = (_identifiability, _fit, _fit_of_draws, _failures, _accuracy, _settings)
     return [notice for part in parts for notice in part(result)]
 
 
@@ -77,6 +81,19 @@ def _fit(result: "Calibration") -> Iterator[str]:
         )
 
 
+def _fit_of_draws(result: "Calibration") -> Iterator[str]:
+    """Under a vague prior, a draw's loss exceeds the best by a chi-square in the parameters."""
+    by_target = result.findings.get("excess_loss", {})
+    excess = sum(by_target.values())
+    if result.has_posterior and chi2.sf(excess, len(result.best)) < _POOR_FIT:
+        yield (
+            "The posterior's draws fit the targets far worse than the best set: a typical one has "
+            f"chi-square {result.best_loss + excess:.1f} against {result.best_loss:.1f}, most of "
+            f"all for {max(by_target, key=by_target.__getitem__)!r}. The priors conflict with the "
+            "targets. Check their centres, widths and units, and compare the intervals in fit()."
+        )
+
+
 def _failures(result: "Calibration") -> Iterator[str]:
     errors = result.runs["error"]
     if len(failed := errors[errors != ""]):
@@ -92,6 +109,17 @@ def _failures(result: "Calibration") -> Iterator[str]:
         )
 
 
+def _looks_noisy(result: "Calibration") -> bool:
+    """Few runs of a smooth model leave a little noise in the estimate too, but it stays well under
+    the emulator's error. Real noise exceeds that error, as the emulator averages over it."""
+    fit, findings = result.idata["fit"], result.findings
+    least = max(_LEAST_NOISE, _NOISE_TO_ERROR * findings["emulator_error"])
+    enough = (result.runs["error"] == "").sum() >= _RUNS_TO_SEE_NOISE
+    return bool(
+        (fit["noise_sd"] > fit["se"]).any() or (enough and findings.get("noise", 0) > least)
+    )
+
+
 def _accuracy(result: "Calibration") -> Iterator[str]:
     unit = "standard errors" if result.has_posterior else "times the tolerance"
     if (error := result.findings["emulator_error"]) > _LARGEST_EMULATOR_ERROR:
@@ -99,8 +127,14 @@ def _accuracy(result: "Calibration") -> Iterator[str]:
             f"Where the sets lie, the emulator is still uncertain by {error:.2g} {unit}, so they "
             "are only approximate. Raise the budget; a checkpoint keeps the runs already made."
         )
-    fit = result.idata["fit"]
-    if not result.settings["stochastic"] and (fit["noise_sd"] > fit["se"]).any():
+    shares = result.findings.get("emulator_shares", {})
+    if vague := [name for name, share in shares.items() if share > _LARGEST_EMULATOR_SHARE]:
+        yield (
+            f"Most of the spread in {_listed(vague)} is the emulator's error (up to "
+            f"{max(shares.values()):.0%} of the variance), not doubt about the parameters. Raise "
+            "the budget, lessen the model's noise, or run the model on rows of draws()."
+        )
+    if not result.settings["stochastic"] and _looks_noisy(result):
         yield (
             "The outputs look noisy, though the model is taken to be deterministic. If it draws "
             "random numbers, give it a random_seed argument, or the best point is a lucky run."

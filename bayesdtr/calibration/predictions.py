@@ -12,6 +12,7 @@ from bayesdtr.runtime.arrays import Floats
 
 MOST_CELLS = 20_000_000  # of one output's draws
 _NEGLIGIBLE = 1e-3  # of an output's SD over the runs
+_ROUNDING = 1e-12  # of an output's size
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,14 @@ class _Decision:
     center: Floats
     scale: Floats
     posterior: VectorPosterior
+
+    def error_share(self, inputs: Floats) -> float:
+        """The share of the variance over `inputs` that is the emulator's own error."""
+        varies = self.scale > _ROUNDING * np.abs(self.center)
+        basis = self.posterior.reduction.basis[:, varies]
+        means, variances = self.posterior.moments(inputs)
+        error = (variances.mean(axis=0) @ basis**2).sum()
+        return float(error / (error + (means @ basis).var(axis=0).sum())) if error else 0.0
 
 
 class Predictor:
@@ -51,6 +60,10 @@ class Predictor:
             loop.emulator, inputs, standard, loop.encoding.box, reduction, None, loop.seed
         )
         return _Decision(arrays[0].shape, center, scale, fit.posterior)
+
+    def error_shares(self, points: Floats) -> dict[str, float]:
+        inputs = self._loop.encoding.inputs(points)
+        return {name: fit.error_share(inputs) for name, fit in self.decisions.items()}
 
     def outputs(self, points: Floats, rng: np.random.Generator | None = None) -> dict[str, Floats]:
         """Posterior means; or with `rng`, draws that include the emulator's error. Outputs whose

@@ -1,6 +1,7 @@
 """What a calibration returns. It holds data only, so a loaded one is as good as the original."""
 
 import json
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ import xarray as xr
 
 from bayesdtr.calibration.notices import notices_for
 from bayesdtr.runtime.draws import interval_levels, summarize
-from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.runtime.errors import BayesDTRWarning, InputError, suggest
 from bayesdtr.runtime.storage import PathLike, save_tree
 from bayesdtr.search.parameters import Choice
 from bayesdtr.search.space import Space
@@ -150,7 +151,8 @@ class Calibration:
 
     def fit(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """Each target value: `observed` and its `se`; the `best` set's output and share of the
-        `loss`; one run's `noise_sd`; and the output's `median` and interval over `sets`."""
+        `loss`; one run's `noise_sd`; and the output's `median` and interval over `sets`. Targets
+        with labels add a `label`."""
         table, levels = self.idata["fit"].to_dataset().to_dataframe(), interval_levels(ci_prob)
         quantiles, predictions = np.full((len(table), 3), np.nan), self.idata["predictions"]
         for name in set(table["target"]) & set(predictions.data_vars):
@@ -163,6 +165,7 @@ class Calibration:
         """The mean of the incremental `cost` over `sets`, divided by that of the `effect`.
 
         A mean of each set's own ratio would be dominated by the sets with an effect near zero.
+        If the effect's 95% interval spans zero, the ratio comes with a warning.
         """
         outputs = self.decision_outputs
         scalars = [name for name in outputs if outputs[name].ndim == 2]
@@ -172,6 +175,13 @@ class Calibration:
                 raise InputError(f"{name!r} is not a decision output of one number. {hint}")
         if not (gain := float(outputs[effect].mean())):
             raise InputError(f"The mean of {effect!r} is zero, so there is no ratio.")
+        _, lower, upper = np.quantile(outputs[effect], interval_levels(0.95))
+        if lower <= 0 <= upper:
+            message = (
+                f"The 95% interval of {effect!r}, {lower:.3g} to {upper:.3g}, spans zero, so the "
+                "ratio is unstable in size and sign. Report the net benefit over draws() instead."
+            )
+            warnings.warn(message, BayesDTRWarning, stacklevel=2)
         return float(outputs[cost].mean()) / gain
 
     def _repr_html_(self) -> str:

@@ -91,7 +91,9 @@ def _one_target(ax: Axes, rows: pd.DataFrame, level: str, sets: str) -> None:
             x - shift, rows["least"], rows["most"], label=f"Target's {level} interval", **look
         )
     ax.set_xlim(-0.6, len(rows) - 0.4)
-    if len(rows) == 1:
+    if apart and any(labels := list(rows.get("label", ()))):
+        ax.set_xticks(x, [text(label, 16) for label in labels], rotation=90 * (len(rows) > 3))
+    elif len(rows) == 1:
         ax.set_xticks([])
     else:
         ax.set_xlabel("Position in the target")

@@ -147,8 +147,9 @@ def _residuals(result: Calibration) -> list[Block]:
 
 def _fit_row(row: Any, losses: pd.DataFrame) -> list[str]:
     scale = 10 * row.se if np.isfinite(row.se) else None
+    place = getattr(row, "label", "") or row.position
     return [
-        row.target if losses.at[row.target, "size"] == 1 else f"{row.target}[{row.position}]",
+        row.target if losses.at[row.target, "size"] == 1 else f"{row.target}[{place}]",
         *(number(value, scale) for value in (row.observed, row.se, row.best)),
         f"{number(row.lower, scale)} to {number(row.upper, scale)}",
         number(row.loss, 1),

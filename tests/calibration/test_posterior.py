@@ -115,7 +115,8 @@ def test_the_icer_is_not_a_mean_of_ratios():
         return {"y": x, "cost": 100.0, "effect": x}
 
     result = calibrate(model, {"x": (-3, 5)}, {"y": T.Normal(1, 1)}, 10)
-    assert result.icer("cost", "effect") == pytest.approx(100, rel=0.12)
+    with pytest.warns(bd.BayesDTRWarning, match="interval of 'effect'.* spans zero"):
+        assert result.icer("cost", "effect") == pytest.approx(100, rel=0.12)
 
 
 def test_a_result_states_its_settings_and_survives_saving(cancer, tmp_path):
@@ -138,6 +139,8 @@ def test_sick_sicker_matches_its_exact_posterior():
     for name, values in draws.items():
         assert_moments(result.sets[name], *moments(values, weights))
     assert result.best_loss < CASES["sick_sicker"].loss(**draws).min() + 0.05
+    alarms = ("look noisy", "priors conflict", "emulator's error")
+    assert not [notice for notice in result.notices if any(x in notice for x in alarms)]
 
 
 def test_a_stochastic_model_gets_seeds_estimated_noise_and_no_lucky_best():
@@ -243,3 +246,45 @@ def test_many_parameters_by_trust_region_or_block_by_block(by_block):
     if by_block:
         second = result.runs[result.runs["purpose"].str.startswith("block 2")]
         assert [name for name in truth if second[name].nunique() > 1] == list(truth)[4:8]
+
+
+def test_a_prior_that_conflicts_with_the_targets_is_noticed():
+    parameters = {"x": bd.Real(0, 1, prior={"distribution": "Normal", "mu": 0.8, "sigma": 0.02})}
+    targets = {"vague": T.Normal(0.5, 1), "y": T.Normal(0.3, 0.05)}
+    result = calibrate(lambda x: {"vague": x, "y": x}, parameters, targets, 12)
+    assert result.best_loss < 1
+    [notice] = result.notices
+    assert "most of all for 'y'. The priors conflict" in notice
+
+
+def test_a_decision_output_that_is_mostly_emulator_error_is_noticed():
+    def model(x, random_seed):
+        noise = np.random.default_rng(random_seed).normal()
+        return {"y": x, "noisy": x + noise, "smooth": x**2, "fixed": 0.1}
+
+    result = calibrate(model, {"x": (0, 1)}, {"y": T.Normal(0.5, 0.02)}, 14)
+    assert any("spread in noisy is the emulator's error" in notice for notice in result.notices)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_well_below_the_standard_error_is_noticed(seed):
+    rng = np.random.default_rng(seed)
+    targets = {"y": T.Normal([0.9, 0.2], 0.03)}
+    parameters = {"a": (0, 1), "b": (0, 0.5)}
+    result = calibrate(lambda a, b: rng.normal([a + b, a * b], 0.012), parameters, targets, 24)
+    assert any("look noisy" in notice for notice in result.notices)
+
+
+@pytest.mark.parametrize(
+    ("name", "budget"),
+    [("incidence", 5), ("cancer", 10), ("cancer_with_ratio", 10), ("epidemic", 30)],
+)
+def test_few_runs_of_a_deterministic_model_are_not_taken_for_noise(name, budget):
+    result = solve(name, budget, sampling=bd.Sampling(draws=100, chains=1), random_seed=1)
+    assert not any("look noisy" in notice for notice in result.notices)
+
+
+def test_a_seed_under_another_name_is_noticed():
+    result = calibrate(lambda x, seed=1: x, {"x": (0, 1)}, {"y": T.Normal(0.5, 0.05)}, 8)
+    [notice] = result.notices
+    assert "'seed' was left at its default" in notice
