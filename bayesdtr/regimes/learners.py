@@ -10,7 +10,8 @@ MAX_FOLDS = 100
 
 
 def is_estimator(given: object) -> bool:
-    return not isinstance(given, type) and hasattr(given, "fit") and hasattr(given, "get_params")
+    """Its class counts too, so that `Learner` can say what is missing."""
+    return hasattr(given, "fit") and hasattr(given, "get_params")
 
 
 def column_names(given: Any, setting: str) -> tuple[str, ...]:
@@ -40,9 +41,12 @@ class Learner:
     def __post_init__(self) -> None:
         if not is_estimator(self.estimator):
             raise InputError(
-                "Learner needs a scikit-learn estimator, such as RandomForestClassifier(), "
-                f"parentheses included; got {self.estimator!r}."
+                "Learner needs a scikit-learn estimator, such as RandomForestClassifier(); "
+                f"got {self.estimator!r}."
             )
+        if isinstance(self.estimator, type):
+            name = self.estimator.__name__
+            raise InputError(f"{name} is a class, not an estimator. Add parentheses: {name}().")
         if self.inputs is not None:
             object.__setattr__(self, "inputs", column_names(self.inputs, "inputs"))
             if not self.inputs:

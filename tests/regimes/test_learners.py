@@ -135,7 +135,7 @@ def test_a_learner_that_ignores_sampling_weights_is_reported():
     [
         ({"propensity": LinearSVC()}, r"Stage 1 \(a\), propensity: LinearSVC cannot give prob"),
         ({"propensity": LinearRegression()}, "cannot give probabilities"),
-        ({"propensity": LogisticRegression}, "or a scikit-learn classifier; got <class"),
+        ({"propensity": LogisticRegression}, "is a class, not an estimator"),
         ({"propensity": LogisticRegression(C=-1)}, "LogisticRegression failed on 80 rows"),
         ({"propensity": bd.Learner(LogisticRegression(), ["y"])}, "'y' is the outcome"),
         ({"propensity": bd.Learner(LogisticRegression(), ["zz"])}, "Did you mean 'z'|not a col"),
@@ -156,3 +156,9 @@ def test_a_learner_needs_confounders_and_enough_patients():
         truths.nonlinear_study(data, cluster="site")
     with pytest.raises(bd.InputError, match=r"only 1 patient \(index 7\)"):
         truths.nonlinear_study(data.assign(a=1 * (data.index == 7)))
+
+
+@pytest.mark.parametrize("setting", ["propensity", "outcome_model", "censoring"])
+def test_a_class_in_place_of_an_estimator_is_told_to_add_parentheses(setting):
+    with pytest.raises(bd.InputError, match=r"Add parentheses: LogisticRegression\(\)"):
+        bd.Stage("a", rule="x > cut", **{"propensity": "x", setting: LogisticRegression})
