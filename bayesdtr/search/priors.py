@@ -8,11 +8,26 @@ import numpy as np
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError, is_number, require_option
 
-NAMED = (
-    "Beta", "Cauchy", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "InverseGamma",
-    "Laplace", "Logistic", "LogitNormal", "LogNormal", "Normal", "StudentT", "Triangular",
-    "Uniform", "Weibull",
-)  # fmt: skip
+# The distributions that can be named, with each way to state one in full. A spec must use one of
+# those: PyMC would fill a forgotten argument with a default that ignores the data's units.
+ARGUMENTS = {
+    "Beta": ("alpha beta", "mu sigma"),
+    "Cauchy": ("alpha beta",),
+    "Exponential": ("lam", "scale"),
+    "Gamma": ("alpha beta", "mu sigma"),
+    "HalfCauchy": ("beta",),
+    "HalfNormal": ("sigma",),
+    "InverseGamma": ("alpha beta", "mu sigma"),
+    "Laplace": ("mu b",),
+    "Logistic": ("mu s",),
+    "LogitNormal": ("mu sigma",),
+    "LogNormal": ("mu sigma",),
+    "Normal": ("mu sigma",),
+    "StudentT": ("nu mu sigma",),
+    "Triangular": ("lower c upper",),
+    "Uniform": ("lower upper",),
+    "Weibull": ("alpha beta",),
+}
 _HOW = "pm.Beta.dist(2, 8) or {'distribution': 'Beta', 'alpha': 2, 'beta': 8}"
 
 
@@ -23,7 +38,7 @@ def as_distribution(prior: Any) -> Any:
     if isinstance(prior, Mapping):
         settings = dict(prior)
         name = settings.pop("distribution", None)
-        require_option("A prior's distribution", name, NAMED)
+        require_option("A prior's distribution", name, ARGUMENTS)
         try:
             if not all(map(is_number, settings.values())):
                 raise ValueError("its settings must be numbers")

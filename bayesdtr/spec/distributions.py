@@ -6,28 +6,8 @@ import numpy as np
 from pydantic import ConfigDict
 
 from bayesdtr.runtime.errors import InputError, require_option
+from bayesdtr.search.priors import ARGUMENTS
 from bayesdtr.spec.section import Numbers, Section
-
-# Each way to state a distribution in full. PyMC would fill a forgotten argument with a default that
-# ignores the data's units.
-ARGUMENTS = {
-    "Beta": ("alpha beta", "mu sigma"),
-    "Cauchy": ("alpha beta",),
-    "Exponential": ("lam", "scale"),
-    "Gamma": ("alpha beta", "mu sigma"),
-    "HalfCauchy": ("beta",),
-    "HalfNormal": ("sigma",),
-    "InverseGamma": ("alpha beta", "mu sigma"),
-    "Laplace": ("mu b",),
-    "Logistic": ("mu s",),
-    "LogitNormal": ("mu sigma",),
-    "LogNormal": ("mu sigma",),
-    "Normal": ("mu sigma",),
-    "StudentT": ("nu mu sigma",),
-    "Triangular": ("lower c upper",),
-    "Uniform": ("lower upper",),
-    "Weibull": ("alpha beta",),
-}
 
 
 class DistributionSection(Section):

@@ -6,12 +6,11 @@ import pymc as pm
 import pytest
 
 import bayesdtr as bd
-from bayesdtr.search.priors import NAMED
+from bayesdtr.search.priors import ARGUMENTS
 from bayesdtr.spec import (
     calibration,
     constraints,
     data,
-    distributions,
     regimes,
     settings,
     space,
@@ -105,8 +104,7 @@ def test_a_named_prior_is_that_pymc_distribution(folder):
 
 
 def test_listed_distributions_take_the_listed_arguments():
-    assert set(distributions.ARGUMENTS) == set(NAMED)
-    for name, ways in distributions.ARGUMENTS.items():
+    for name, ways in ARGUMENTS.items():
         assert set(" ".join(ways).split()) <= set(
             inspect.signature(getattr(pm, name).dist).parameters
         )
