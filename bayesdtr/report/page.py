@@ -1,10 +1,12 @@
 """Write a result as one self-contained page."""
 
+import json
+from dataclasses import replace
 from typing import Any
 
 from bayesdtr.regimes.evaluation import Evaluation
 from bayesdtr.regimes.study import Study
-from bayesdtr.report.blocks import Document, render
+from bayesdtr.report.blocks import Bullets, Document, render
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.runtime.storage import PathLike, check_writable, replacing
 
@@ -22,9 +24,19 @@ def write_report(
         The study that was analysed. It adds histograms of overlap and weights.
     """
     target = check_writable(path, overwrite=overwrite)
-    page = render("page.html", document=_document(result, study))
+    page = render("page.html", document=_with_origin(_document(result, study), result))
     with replacing(target) as scratch:
         scratch.write_text(page, encoding="utf-8")
+
+
+def _with_origin(document: Document, result: Any) -> Document:
+    """A result from a spec knows which rows were read and kept, and so whom it is about."""
+    if "spec" not in result.idata.attrs:
+        return document
+    spec = json.loads(result.idata.attrs["spec"])
+    account = Bullets(spec["account"], f"From the spec {spec['name']}")
+    first, *rest = document.sections.items()
+    return replace(document, sections=dict([first, ("What was analysed", [account]), *rest]))
 
 
 def _document(result: Any, study: Study | None) -> Document:
