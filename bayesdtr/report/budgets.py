@@ -44,8 +44,10 @@ def budget_document(curve: BudgetCurve, study: Study | None) -> Document:
     caption = "Each interval holds for its own budget. Lines between budgets only guide the eye."
     rules = {budget: ". ".join(result.rules) for budget, result in results.items()}
     settings = {k: part for k, part in curve.about("settings").items() if k != "constraints"}
-    others = [x for x in largest.about("constraints") if x["name"] != curve.quantity]
-    limits = [{"name": curve.quantity, "limit": "within the budget"}, *others]
+    limits = [
+        each | {"limit": "within the budget"} if each["name"] == curve.quantity else each
+        for each in largest.about("constraints")
+    ]
     sections: dict[str, list[Block]] = {
         "Results": [
             picture("The best value for each budget", caption, plots.budget_curve, curve),
@@ -74,11 +76,5 @@ def budget_document(curve: BudgetCurve, study: Study | None) -> Document:
 def _diagnostics(curve: BudgetCurve) -> list[Block]:
     measures = {plain(k): support.measures(x.diagnostics) for k, x in curve.results.items()}
     rows = [[budget, *each.values()] for budget, each in measures.items()]
-    notices = [
-        f"At a budget of {plain(budget)}: {notice}"
-        for budget, result in curve.results.items()
-        for notice in result.notices
-        if notice not in curve.notices
-    ]
     header = ["Budget", *next(iter(measures.values()))]
-    return [Table(header, rows, "Support in the data"), support.EXPLANATION, *attention(notices)]
+    return [Table(header, rows, "Support in the data"), support.EXPLANATION]

@@ -44,7 +44,7 @@ class BudgetCurve:
 
     @property
     def notices(self) -> list[str]:
-        """Budgets that nothing meets, and what needs attention at every budget."""
+        """Budgets that nothing meets, and what needs attention at each of the others."""
         return self.about("notices")
 
     def _repr_html_(self) -> str:
@@ -156,16 +156,20 @@ def budget_curve(
 
 
 def _assemble(results: dict[float, Result], quantity: str, unmet: list[float]) -> BudgetCurve:
-    first, *others = results.values()
-    notices = [x for x in first.notices if all(x in other.notices for other in others)]
-    if unmet:
-        listed = " or ".join(f"{budget:g}" for budget in unmet)
-        notices.insert(0, f"No supported regime meets a budget of {listed}.")
+    notices = [f"No supported regime meets a budget of {_listed(unmet)}."] if unmet else []
+    for notice in dict.fromkeys(x for result in results.values() for x in result.notices):
+        budgets = [budget for budget, result in results.items() if notice in result.notices]
+        everywhere = len(budgets) == len(results)
+        notices.append(notice if everywhere else f"At a budget of {_listed(budgets)}: {notice}")
     trees = {f"budget_{k}": result.to_tree() for k, result in enumerate(results.values())}
     idata = xr.DataTree(children=trees)
     about = {"budgets": list(results), "quantity": quantity, "notices": notices}
     idata.attrs = {name: json.dumps(part) for name, part in about.items()}
     return BudgetCurve(idata, results)
+
+
+def _listed(budgets: list[float]) -> str:
+    return " or ".join(f"{budget:g}" for budget in budgets)
 
 
 def _read_budgets(budgets: Any) -> list[float]:
