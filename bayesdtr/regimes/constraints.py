@@ -11,6 +11,7 @@ from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.estimators.custom import CustomEstimator
 from bayesdtr.regimes.estimators.weighting import following, ratio
 from bayesdtr.regimes.plans import located
+from bayesdtr.regimes.stage import OutcomeModelLike
 from bayesdtr.regimes.survival import Survival
 from bayesdtr.regimes.table import plain
 from bayesdtr.runtime.arrays import Floats
@@ -120,12 +121,18 @@ class SecondOutcome(_Bounded):
     Parameters
     ----------
     outcome
-        A column or a `Survival`. It is estimated as the main outcome is, with the stages' models.
+        A column or a `Survival`. It is estimated with the main outcome's estimator, and the stages'
+        treatment and censoring models.
     at_most, at_least
         In that outcome's units.
+    outcome_model
+        A formula or learner for this outcome, or a list of one per stage; by default, penalized
+        splines. The stages' own outcome models are for the main outcome only.
     """
 
     outcome: str | Survival
+    _: KW_ONLY
+    outcome_model: OutcomeModelLike = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.outcome, str | Survival):
@@ -143,7 +150,8 @@ class SecondOutcome(_Bounded):
         if isinstance(chosen, CustomEstimator):  # which may have the main outcome written into it
             chosen = as_estimator("dr")
         with located(f"SecondOutcome ({self.name})"):
-            prepared = chosen.prepare(study.with_outcome(self.outcome))
+            other = study.with_outcome(self.outcome, outcome_model=self.outcome_model)
+            prepared = chosen.prepare(other)
         return lambda weights: prepared.surface(weights).values
 
 

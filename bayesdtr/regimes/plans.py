@@ -50,6 +50,7 @@ class Plan:
     eligible: ast.expr | None
     offered: dict[Any, ast.expr]
     censoring: Formula | Learner | None
+    inherited: Sequence[str] = ()  # columns of another outcome's model, which stay in the history
 
     def inputs(self) -> dict[str, Sequence[str]]:
         """The columns that each setting reads."""
@@ -62,7 +63,8 @@ class Plan:
             "outcome_model": self.outcome_model or [],
             "censoring": self.censoring or [],
         }
-        return {setting: _names_in(part) for setting, part in parts.items()}
+        names = {setting: _names_in(part) for setting, part in parts.items()}
+        return names | {"outcome_model": [*self.inherited, *names["outcome_model"]]}
 
 
 def _names_in(part: Any) -> Sequence[str]:
@@ -73,8 +75,14 @@ def _names_in(part: Any) -> Sequence[str]:
 
 
 def read_plans(
-    stages: Sequence[Stage], table: Table, layout: Layout, space: Space, outcome: Sequence[str]
+    stages: Sequence[Stage],
+    table: Table,
+    layout: Layout,
+    space: Space,
+    outcome: Sequence[str],
+    replaced: Sequence[Plan] = (),
 ) -> list[Plan]:
+    """`replaced` holds the same stages' plans for another outcome, if these follow from them."""
     treatments = [layout.column(stage.treatment, index) for index, stage in enumerate(stages)]
     if len({*treatments, *outcome}) < len(treatments) + len(outcome):
         raise InputError(
@@ -85,6 +93,8 @@ def read_plans(
     for index, stage in enumerate(stages):
         future = _future_columns(stages, index, layout, outcome)
         plan = _Reader(table, layout, space, index).read(stage, future)
+        if replaced:
+            plan = replace(plan, inherited=replaced[index].inputs()["outcome_model"])
         _check_names(plan, table, space, future)
         plans.append(plan)
     _check_responses(plans)

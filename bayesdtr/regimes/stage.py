@@ -9,8 +9,20 @@ from bayesdtr.regimes.table import plain
 from bayesdtr.runtime.errors import InputError, is_number
 
 type RuleLike = str | Callable[..., Any]
+type OutcomeModelLike = str | Learner | Sequence[str | Learner | None] | None  # one, or by stage
 
 MODELS = ("propensity", "outcome_model", "censoring")
+
+
+def describe_model(model: Any) -> Any:
+    """A model, or a list of them, as plain data."""
+    if isinstance(model, list | tuple):
+        return [describe_model(each) for each in model]
+    if isinstance(model, Known):
+        return dict(model.probabilities)
+    if is_estimator(model):
+        model = Learner(model)
+    return model.describe() if isinstance(model, Learner) else model
 
 
 def _by_arm(given: object, setting: str, example: str) -> dict[Any, Any]:
@@ -115,3 +127,8 @@ class Stage:
         if self.offered is not None:
             offered = _by_arm(self.offered, "offered", "{'switch': 'response == 0'}")
             object.__setattr__(self, "offered", offered)
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data, in which a rule that is a function is None."""
+        models = {setting: describe_model(getattr(self, setting)) for setting in MODELS}
+        return vars(self) | models | {"rule": self.rule if isinstance(self.rule, str) else None}

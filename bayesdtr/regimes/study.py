@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,10 +21,10 @@ from bayesdtr.regimes.learners import CrossFitting, Learner
 from bayesdtr.regimes.nuisance.censored import CensoredOutcome
 from bayesdtr.regimes.nuisance.crossfit import CrossFitter
 from bayesdtr.regimes.nuisance.probabilities import ProbabilityModels
-from bayesdtr.regimes.plans import located, read_plans
+from bayesdtr.regimes.plans import Plan, located, read_plans
 from bayesdtr.regimes.policy import Policy, PolicyStage
 from bayesdtr.regimes.rules import Codes
-from bayesdtr.regimes.stage import MODELS, Stage
+from bayesdtr.regimes.stage import MODELS, OutcomeModelLike, Stage
 from bayesdtr.regimes.support import Support, SupportLimits
 from bayesdtr.regimes.survival import Survival, read_follow_up
 from bayesdtr.regimes.table import Table, check_frame
@@ -95,7 +95,9 @@ class Study:
         self._read(outcome, outcome if isinstance(outcome, Survival) else None)
         _warn_of_unused_parameters(self.space, self.decisions)
 
-    def _read(self, outcome: str | Survival, timing: Survival | None) -> None:
+    def _read(
+        self, outcome: str | Survival, timing: Survival | None, replaced: Sequence[Plan] = ()
+    ) -> None:
         """All that depends on the outcome. `timing` says who reaches each decision."""
         self.survival = survival = outcome if isinstance(outcome, Survival) else None
         self.outcome_name = outcome.name if isinstance(outcome, Survival) else outcome
@@ -110,7 +112,7 @@ class Study:
         reached = (
             ~np.isnan(follow_up.starts) if follow_up and follow_up.starts is not None else None
         )
-        plans = read_plans(self.stages, self.table, layout, self.space, columns)
+        plans = read_plans(self.stages, self.table, layout, self.space, columns, replaced)
         self.decisions = read_decisions(plans, self.table, self.space, columns[0], reached)
         self.cross_fitter = CrossFitter(self, self.cross_fitting)
         self.probabilities = ProbabilityModels(self)
@@ -140,12 +142,30 @@ class Study:
         self.n_clusters = self.n_patients if self.clusters is None else int(self.clusters.max()) + 1
         return layout
 
-    def with_outcome(self, outcome: str | Survival) -> "Study":
-        """The same patients, decisions and models, for another outcome."""
+    def with_outcome(
+        self, outcome: str | Survival, *, outcome_model: OutcomeModelLike = None
+    ) -> "Study":
+        """The same patients, decisions, and treatment and censoring models, for another outcome.
+
+        The stages' outcome models describe the first outcome, so only their columns are kept. The
+        new one gets penalized splines, or `outcome_model`: one model, or a list of one per stage.
+        """
         other = copy.copy(self)
         vars(other).pop("support", None)
-        other._read(outcome, outcome if isinstance(outcome, Survival) else self.survival)
+        other.stages = _with_outcome_models(self.stages, outcome_model)
+        timing = outcome if isinstance(outcome, Survival) else self.survival
+        other._read(outcome, timing, [decision.plan for decision in self.decisions])
         return other
+
+    def describe(self) -> dict[str, Any]:
+        """The design as plain data, with no patient's values."""
+        return self.design_details() | {
+            "outcome": self.outcome_name,
+            "direction": self.direction,
+            "patients": self.n_patients,
+            "clusters": None if self.clusters is None else self.n_clusters,
+            "stages": [stage.describe() for stage in self.stages],
+        }
 
     def design_details(self) -> dict[str, Any]:
         """The survival outcome and the cross-fitting, if the study has them, as plain data."""
@@ -239,6 +259,16 @@ def _read_stages(stages: Sequence[Stage] | Stage) -> tuple[Stage, ...]:
     if not (isinstance(listed, Sequence) and listed and all(isinstance(s, Stage) for s in listed)):
         raise InputError(f"stages must be a list of one or more bd.Stage; got {stages!r}.")
     return tuple(listed)
+
+
+def _with_outcome_models(stages: Sequence[Stage], given: Any) -> tuple[Stage, ...]:
+    models = given if isinstance(given, list | tuple) else [given] * len(stages)
+    if len(models) != len(stages):
+        raise InputError(
+            f"outcome_model lists {len(models)} models, and the study's stages number "
+            f"{len(stages)}. Give one for each stage, with None for the default."
+        )
+    return tuple(replace(s, outcome_model=model) for s, model in zip(stages, models, strict=True))
 
 
 def _check_parameter_names(space: Space, data: pd.DataFrame) -> None:

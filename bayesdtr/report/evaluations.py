@@ -70,7 +70,7 @@ def evaluation_document(evaluation: Evaluation, study: Study | None) -> Document
             f"{attrs['outcome']!r}. Pass the study that was analysed, or none."
         )
     estimator = json.loads(attrs["estimator"])
-    described = studies.describe(study) if study else None
+    described = study.describe() if study else None
     settings = {"estimator": estimator} | {key: attrs[key] for key in ("replicates", "random_seed")}
     details = [key for key in attrs if key in ("survival", "cross_fitting")]
     stored = {str(key): json.loads(attrs[key]) for key in details}

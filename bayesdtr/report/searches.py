@@ -83,6 +83,11 @@ def estimand_section(result: Result, limits: Sequence[studies.Description]) -> l
         ),
         studies.assumptions(described, estimator),
         *studies.design(described, result.policy.space.describe()),
+        *(
+            Facts({"Outcome model": wording.plain(model)}, f"The constraint on the {each['name']}")
+            for each in limits
+            if (model := each.get("outcome_model"))
+        ),
     ]
 
 

@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bayesdtr.regimes.learners import Learner
-from bayesdtr.regimes.stage import Known
 from bayesdtr.regimes.study import Study
 from bayesdtr.report.blocks import Block, Bullets, Facts, Paragraph, Table, display
 from bayesdtr.report.wording import counted, parameter_ranges, plain
 
-type Description = Mapping[str, Any]  # as a result's `about("study")`
+type Description = Mapping[str, Any]  # from `Study.describe`
 
 _STAGE_FIELDS = {
     "rule": "Rule",
@@ -29,24 +27,6 @@ _ESTIMATORS = {
     ),
     "gformula": ("the g-formula", "the outcome models must be right"),
 }
-
-
-def describe(study: Study) -> Description:
-    return study.design_details() | {
-        "outcome": study.outcome_name,
-        "direction": study.direction,
-        "patients": study.n_patients,
-        "clusters": None if study.clusters is None else study.n_clusters,
-        "stages": [
-            {k: x.describe() if isinstance(x, Learner) else x for k, x in vars(stage).items()}
-            | (
-                {"propensity": stage.propensity.probabilities}
-                if isinstance(stage.propensity, Known)
-                else {}
-            )
-            for stage in study.stages
-        ],
-    }
 
 
 def better(direction: str) -> str:
@@ -140,7 +120,7 @@ def assumptions(study: Description, estimator: str) -> Bullets:
 
 
 def study_html(study: Study) -> str:
-    described = describe(study)
+    described = study.describe()
     rows = [
         [
             decision.plan.title,

@@ -7,7 +7,14 @@ from bayesdtr.regimes.plans import located
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.spec.section import Number, Section
 from bayesdtr.spec.space import Label
-from bayesdtr.spec.study import Outcome, build_outcome, outcome_columns
+from bayesdtr.spec.study import (
+    LearnerSection,
+    Models,
+    Outcome,
+    build_outcome,
+    model_mentions,
+    outcome_columns,
+)
 
 _BOUNDED = ("arm_share", "second_outcome")
 
@@ -28,9 +35,23 @@ class ArmShareSection(_BoundedSection):
 
 class SecondOutcomeSection(_BoundedSection):
     outcome: Outcome
+    outcome_model: Models | None = None
+
+    def mentions(self) -> list[str]:
+        given = self.outcome_model
+        return model_mentions(given if isinstance(given, list) else [given])
 
     def build(self) -> "bd.SecondOutcome":
-        return bd.SecondOutcome(build_outcome(self.outcome), **self.given("at_most", "at_least"))
+        with located("outcome_model"):
+            model = _build_model(self.outcome_model)
+        bounds = self.given("at_most", "at_least")
+        return bd.SecondOutcome(build_outcome(self.outcome), outcome_model=model, **bounds)
+
+
+def _build_model(given: Any) -> Any:
+    if isinstance(given, list):
+        return [_build_model(each) for each in given]
+    return given.build() if isinstance(given, LearnerSection) else given
 
 
 class SupportSection(Section):
@@ -47,6 +68,9 @@ class ConstraintsSection(SupportSection):
 
     def columns(self) -> list[str]:
         return [name for x in self.second_outcome or () for name in outcome_columns(x.outcome)]
+
+    def mentions(self) -> list[str]:
+        return [name for each in self.second_outcome or () for name in each.mentions()]
 
     def arguments(self) -> dict[str, Any]:
         """Those of a search or, if one constraint has `budgets`, of `budget_curve`."""

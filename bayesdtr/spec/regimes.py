@@ -134,6 +134,7 @@ class RegimeSpec(Spec):
         columns = [*self.study.columns(), *(stage.treatment for stage in self.stages)]
         columns += self.constraints.columns() if self.constraints else []
         names = [name for stage in self.stages for name in stage.mentions()]
+        names += self.constraints.mentions() if self.constraints else []
         with located("data"):
             return self.data.load(source, columns, [x for x in names if x not in parameters])
 

@@ -1,5 +1,6 @@
 """The sections that describe a study and its stages."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Any, Self
 
@@ -13,7 +14,7 @@ from bayesdtr.regimes.table import Table, plain
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.spec.learners import build_learner
 from bayesdtr.spec.mentions import in_expression, in_formula
-from bayesdtr.spec.section import NUMBER, TABLE, TEXT, Number, Section, Words, either
+from bayesdtr.spec.section import LIST, NUMBER, TABLE, TEXT, Number, Section, Words, either
 from bayesdtr.spec.space import Label
 
 type NumberOrColumn = Annotated[
@@ -107,6 +108,15 @@ type Model = Annotated[
     Annotated[Words, TEXT] | Annotated[LearnerSection, TABLE],
     either('a formula, or a table such as { learner = "RandomForestRegressor" }'),
 ]
+type Models = Annotated[
+    Annotated[Words, TEXT] | Annotated[LearnerSection, TABLE] | Annotated[list[Model], LIST],
+    either("a formula, a learner's table, or a list with one for each stage"),
+]
+
+
+def model_mentions(models: Iterable[Any]) -> list[str]:
+    """The names in formulas and among learners' inputs."""
+    return [x for model in models for x in getattr(model, "inputs", None) or in_formula(model)]
 
 
 class StageSection(Section):
@@ -133,8 +143,7 @@ class StageSection(Section):
         return [
             *(self.covariates or ()),
             *(name for text in expressions for name in in_expression(text)),
-            *(name for model in formulas for name in getattr(model, "inputs", None) or ()),
-            *(name for text in formulas for name in in_formula(text)),
+            *model_mentions(formulas),
         ]
 
     def build(self, data: pd.DataFrame) -> "bd.Stage":

@@ -86,12 +86,22 @@ def test_budgets_give_a_curve_with_its_plot(study, tmp_path):
 
 
 def test_a_loaded_evaluation_states_its_estimand_without_the_study(study, tmp_path):
-    other = study.with_outcome(bd.Survival(**OUTCOME, measure="survival"))
+    learner = study.stages[0].outcome_model
+    other = study.with_outcome(bd.Survival(**OUTCOME, measure="survival"), outcome_model=learner)
     bd.evaluate(other, {"cut": 0}, bootstrap=10, random_seed=0).save(tmp_path / "result.nc")
     bd.write_report(bd.load(tmp_path / "result.nc"), tmp_path / "report.html")
     text = Page((tmp_path / "report.html").read_text("utf-8")).text
     assert "the probability that the event (seen) has not occurred by t = 2" in text
     assert "cross-fitted in 3 folds" in text
+
+
+def test_the_report_says_which_rows_were_kept_and_a_second_outcomes_model(study, tmp_path):
+    limit = {"outcome": "cost", "at_most": 5, "outcome_model": [TREE]}
+    data = {"file": "trial.csv", "filter": "x > -1"}
+    *_, page = run(tmp_path, SPEC | {"data": data, "constraints": {"second_outcome": [limit]}})
+    kept = (study.data["x"] > -1).sum()
+    assert f"Read 400 rows from trial.csv. The filter 'x > -1' keeps {kept}" in page.text
+    assert page.text.count("DecisionTreeRegressor(max_depth=2) on x") == 2
 
 
 @pytest.mark.parametrize("name", LEARNERS)

@@ -11,7 +11,6 @@ from joblib import hash as fingerprint
 
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.labels import regime_name
-from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.optimum import tree
 from bayesdtr.regimes.optimum.feasibility import Constraints, Feasibility, read_constraints
 from bayesdtr.regimes.optimum.method import Finding, Method
@@ -137,7 +136,7 @@ class Analysis:
             "comparators": static,
             "stopped_by": finding.stopped_by,
             "notices": notices,
-            "study": _describe(study),
+            "study": study.describe(),
             "policy": study.policy.describe(),
             "settings": settings | {"replicates": replicates},
             "versions": library_versions(),
@@ -153,7 +152,7 @@ class Analysis:
         return {
             "data": fingerprint(self.study.data.to_dict("series")),
             "study": json.dumps(
-                [_describe(self.study), self.study.policy.describe()], default=_plain
+                [self.study.describe(), self.study.policy.describe()], default=_plain
             ),
             "estimates": [f"{value:.9g}" for value in values[0]],
         }
@@ -250,24 +249,8 @@ class Analysis:
             yield f"With only {replicates} replicates, intervals are rough. Use 500 to report them."
 
 
-def _describe(study: Study) -> dict[str, Any]:
-    stages = [
-        vars(stage) | {"rule": stage.rule if isinstance(stage.rule, str) else None}
-        for stage in study.stages
-    ]
-    return study.design_details() | {
-        "outcome": study.outcome_name,
-        "direction": study.direction,
-        "patients": study.n_patients,
-        "clusters": None if study.clusters is None else study.n_clusters,
-        "stages": stages,
-    }
-
-
 def _plain(item: Any) -> Any:
     """What JSON can hold of an object that it does not know."""
     if isinstance(item, np.generic | np.ndarray):
         return item.tolist()
-    if isinstance(item, Learner):
-        return item.describe()
-    return getattr(item, "probabilities", None) or type(item).__name__
+    return type(item).__name__

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from bayesdtr.regimes.constraints import ArmShare, Constraint, SecondOutcome
 from bayesdtr.regimes.estimators import EstimatorLike
+from bayesdtr.regimes.stage import describe_model
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.support import SupportLimits
 from bayesdtr.regimes.weights import observed_weights
@@ -46,6 +47,13 @@ def read_constraints(given: Constraints) -> tuple[SupportLimits | None, list[Con
                 f"Two constraints are on the {each.name}. Give one both at_least= and at_most=."
             )
     return (limits[0] if limits else None), constraints
+
+
+def _describe(constraint: Constraint) -> dict[str, Any]:
+    described = {key: getattr(constraint, key) for key in ("name", "limit", "at_least", "at_most")}
+    if isinstance(constraint, SecondOutcome) and constraint.outcome_model is not None:
+        described["outcome_model"] = describe_model(constraint.outcome_model)
+    return described
 
 
 class Feasible:
@@ -97,10 +105,7 @@ class Feasibility:
         )
 
     def describe(self) -> list[dict[str, Any]]:
-        return [
-            {"name": x.name, "limit": x.limit, "at_least": x.at_least, "at_most": x.at_most}
-            for x in self.constraints
-        ]
+        return [_describe(each) for each in self.constraints]
 
     def assess(self, regime: Floats, draws: Floats | None) -> list[dict[str, Any]]:
         """Each constraint with its estimate under `regime` and, from `draws` of that, shaped

@@ -65,6 +65,27 @@ def test_a_second_outcome_is_estimated_as_the_first_would_be(study):
     assert result.constraints["estimate"].item() == pytest.approx(other.estimate(result.regime))
 
 
+def test_a_second_outcome_has_its_own_outcome_model_and_the_whole_history():
+    rng = np.random.default_rng(0)
+    x, z, a = *rng.uniform(-1, 1, (2, 3000)), rng.integers(2, size=3000)
+    data = pd.DataFrame({"x": x, "z": z, "a": a, "y": a * x + z, "cost": 1000 * a * x**2})
+    data[["y", "cost"]] += rng.normal(size=(3000, 2))
+    stage = bd.Stage("a", rule="x > cut", propensity="1", outcome_model="a * x + z")
+    study = bd.Study(data, "y", stage, {"cut": (-1, 1)})
+
+    def cost(**model):
+        measure = bd.SecondOutcome("cost", **model).measure(study, "gformula")
+        return measure(observed_weights(study))(np.array([[0.5]])).item()
+
+    truth = np.mean(1000 * x**2 * (x > 0.5))
+    assert cost() == pytest.approx(truth, rel=0.03)
+    assert cost(outcome_model=["a * I(x**2)"]) == pytest.approx(truth, rel=0.01)
+    assert cost(outcome_model="a * x") < 0.7 * truth
+    assert study.with_outcome("cost").decisions[0].covariates == ("x", "z")
+    with pytest.raises(bd.InputError, match="one for each stage"):
+        cost(outcome_model=["a", "a"])
+
+
 def test_later_shares_are_those_under_the_regime():
     study = known_truths.chain(40_000, np.random.default_rng(0)).study
     first, after_untreated, after_treated = norm.sf([0.5, 0.5, -0.5])
@@ -92,6 +113,9 @@ def test_the_budget_curve_follows_the_truth_and_survives_saving(study, tmp_path)
     table = curve.summary()
     assert table.index.tolist() == [0.15, 0.3, 0.6]
     assert curve.notices[0] == "No supported regime meets a budget of 0.01."
+    for budget in table.index:
+        [doubt] = [notice for notice in curve[budget].notices if "near its limit" in notice]
+        assert f"At a budget of {budget}: {doubt}" in curve.notices
     assert table["estimate"].is_monotonic_increasing
     assert (table["used"] <= table.index).all()
     truth = truths.costly().true_value(norm.isf(table.index))
