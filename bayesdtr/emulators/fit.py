@@ -119,6 +119,7 @@ class EmulatorFit:
             for name, column in zip(self.names, points.T, strict=True)
         }
 
+    @one_blas_thread()
     def predict(self, points: Any, *, reinterpolated: bool = False) -> xr.Dataset:
         """The surface's posterior `mean` and `sd`, and the `noise_sd` of a new value, by `point`.
 
@@ -142,6 +143,7 @@ class EmulatorFit:
         }
         return xr.Dataset({k: ("point", v) for k, v in columns.items()}, self._labelled(new))
 
+    @one_blas_thread()
     def sample_paths(
         self, points: Any, *, draws: int = 250, random_seed: RandomSeed = None
     ) -> xr.DataArray:
@@ -172,6 +174,7 @@ class EmulatorFit:
         fallback = tuple(f"{name}_dim_{axis}" for axis in range(count))
         return tuple(self.model.named_vars_to_dims.get(name, fallback))
 
+    @one_blas_thread()
     def sample_posterior_predictive(
         self, *, leave_one_out: bool = False, random_seed: RandomSeed = None
     ) -> xr.DataTree:

@@ -229,7 +229,7 @@ def test_truncation_caps_weights_and_counts_them():
     study = Study(data, "y", [Stage("a", rule="1", propensity=Known({1: "p", 0: "1 - p"}))])
     value = study.estimate(None, IPW(max_weight=4))
     assert value.item() == pytest.approx(2 * 4 * 3 / (18 * 2 + 2 * 4))
-    assert "2 of 20 patients" in value.attrs["notices"][0]
+    assert "2 of 20 patients" in value.attrs["notices"][-1]
     assert study.diagnose(max_weight=4)["truncated"] == 2
 
 
