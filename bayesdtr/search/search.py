@@ -20,6 +20,7 @@ from bayesdtr.runtime.seeds import RandomSeed, resolve_seed, stream
 from bayesdtr.runtime.threads import one_blas_thread
 from bayesdtr.search.acquisition import ACQUISITIONS
 from bayesdtr.search.design import Design, initial_points
+from bayesdtr.search.detours import Detours
 from bayesdtr.search.loop import Loop, Strategy
 from bayesdtr.search.maximize import best_mean
 from bayesdtr.search.parameters import ParameterLike
@@ -116,17 +117,27 @@ class Search:
         self._loop.record(rows, np.array([_as_value(value, point)]))
 
     def run(self, function: Callable[..., float], steps: int | Stopping = 25) -> SearchResult:
-        """Evaluate `function(**point)` on the rest of the design, then at `steps` more points."""
+        """Evaluate `function(**point)` on the rest of the design, then at `steps` more points.
+
+        Knowing the budget, it spends steps that expected improvement can spare on other hills.
+        """
         stopping, loop = as_stopping(steps), self._loop
         start = len(loop.improvements)
+        detours, watch_plateau = Detours(loop), stopping.plateau is not None
+        # Under noise one lucky value would end a detour; a plateau asks to stop at the first peak.
+        roams = ACQUISITIONS[loop.strategy.acquisition].repeatable and not watch_plateau
         while True:
-            point = self._next_in_design()
-            if point is None and not stopping.reason(loop.improvements[start:]):
-                point = self._propose(watch_plateau=stopping.plateau is not None)
+            point, taken = self._next_in_design(), loop.improvements[start:]
+            if point is None and not stopping.reason(taken):
+                with one_blas_thread():
+                    point = detours.propose(stopping.steps - len(taken)) if roams else None
+                    point = self._propose(None, watch_plateau) if point is None else point
             if point is None:
                 break
             labels = self.space.as_dict(point)
-            loop.record(point[None], np.array([_as_value(function(**labels), labels)]))
+            value = np.array([_as_value(function(**labels), labels)])
+            loop.record(point[None], value)
+            detours.record(point[None], value)
         return SearchResult(
             self.best, self.best_value, self.history, loop.stopped_by(stopping, start)
         )

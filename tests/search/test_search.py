@@ -100,6 +100,27 @@ def test_an_optimum_in_a_corner_is_hit_exactly_and_once():
     assert not result.history.duplicated().any()
 
 
+def test_spare_steps_find_a_higher_hill_that_ask_and_tell_misses():
+    def two_hills(a, b, c, d):
+        x = np.array([a, b, c, d])
+        return max(
+            0.8 * np.exp(-((x - 0.25) ** 2).sum() / 0.15), np.exp(-((x - 0.75) ** 2).sum() / 0.1)
+        )
+
+    found = np.zeros(2)
+    for seed in range(12):
+        run, told = (
+            bd.Search(dict.fromkeys("abcd", (0, 1)), emulator=MAP, random_seed=seed)
+            for _ in range(2)
+        )
+        assert len(run.run(two_hills, steps=50).history) == 62
+        for _ in range(62):
+            told.tell(point := told.ask(), two_hills(**point))
+        found += [run.best_value > 0.9, told.best_value > 0.9]
+    assert found[0] >= 10
+    assert found[0] > found[1]
+
+
 def test_mixed_parameters():
     def loss(rate, visits, drug):
         return np.log10(rate / 0.01) ** 2 + (visits - 7) ** 2 / 9 + {"a": 1, "b": 0, "c": 2}[drug]
