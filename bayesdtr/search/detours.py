@@ -46,7 +46,7 @@ class Detours:
                 self._side = self._set_out()
         if (side := self._side) is None:
             return None
-        point = side.propose() if spare > 0 and not self._is_over(side) else None
+        point = None if self._is_over(side, spare) else side.propose()
         loop.notices += side.notices
         side.notices.clear()
         if point is None or not loop.is_new(point[None])[0]:
@@ -60,11 +60,14 @@ class Detours:
         if self._side is not None:
             self._side.record(points, values)
 
-    def _is_over(self, side: Loop) -> bool:
+    def _is_over(self, side: Loop, spare: int) -> bool:
         if _top(side)[1] > self._to_beat:
+            # Its emulator suits this hill best, so it polishes, unless there is time for another.
+            return spare >= self._steps_to_climb and _is_climbed(side)
+        if spare <= 0:
             return True
-        settled = len(side.improvements) > 2 * len(side.region.space)
-        return settled and _is_climbed(side, self._scale / side.fit.problem.scale)
+        tried = len(side.improvements) > 2 * len(side.region.space)
+        return tried and _is_climbed(side, self._scale / side.fit.problem.scale)
 
     def _set_out(self) -> Loop | None:
         loop, inputs = self._loop, self._loop.encoding.inputs
