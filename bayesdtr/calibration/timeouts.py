@@ -7,15 +7,16 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from typing import Any
 
-import cloudpickle
 from joblib.externals.loky import ProcessPoolExecutor
+
+from bayesdtr.runtime.pickling import pack
 
 _IDLE_SECONDS = 30
 _own = threading.local()
 
 
 def call_within[T](seconds: float, function: Callable[[], T]) -> T:
-    source = cloudpickle.dumps(function)
+    source = pack(function)
     try:
         _worker().submit(_prepare, source).result()  # imports do not count against the time
         future = _worker().submit(_call, source)

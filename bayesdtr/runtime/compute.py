@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import joblib
 from joblib.externals.loky import get_reusable_executor
 
 from bayesdtr.runtime.checkpoint import Checkpoint, Record, stored_seed
 from bayesdtr.runtime.errors import InputError, require_count
+from bayesdtr.runtime.pickling import pack
 from bayesdtr.runtime.seeds import RandomSeed, resolve_seed
 from bayesdtr.runtime.storage import PathLike
 from bayesdtr.runtime.threads import one_blas_thread
@@ -130,7 +130,7 @@ def _finish(
 def _on_workers(
     job: Job, pieces: list[range], executor: Any, cores: int
 ) -> Iterator[tuple[range, Record]]:
-    token, source = uuid.uuid4().hex, cloudpickle.dumps(job)
+    token, source = uuid.uuid4().hex, pack(job)
     completed: Callable[..., Any] = as_completed
     with ExitStack() as cleanup:
         if local := executor is None:
