@@ -115,7 +115,10 @@ class CompiledProcess:
         return theta, graph_replace(graphs, pieces | self._data, strict=False)
 
     def _function(self, inputs: list[Any], outputs: list[Any]) -> Callable[..., Any]:
-        function = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+        # With fast math, code just compiled rounds differently from the same code read from the
+        # cache, so a first run would differ from its workers and from its own resumption.
+        with pytensor.config.change_flags(numba__fastmath=False):
+            function = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
         # PyTensor's wrapper keeps its arguments in shared storage, which is slower and unsafe
         # between threads; the Numba function inside it is pure.
         return function.vm.jit_fn

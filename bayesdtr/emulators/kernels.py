@@ -37,7 +37,7 @@ PROFILES = {
 # Beyond this r every correlation is zero to rounding; the cap keeps the polynomial finite.
 _FAR = 60.0
 
-_jit = numba.njit(fastmath={"arcp", "contract", "reassoc", "nsz"}, error_model="numpy")
+_jit = numba.njit(fastmath=False, error_model="numpy")
 
 
 @_jit

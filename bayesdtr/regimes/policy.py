@@ -21,7 +21,7 @@ from bayesdtr.regimes.rules import (
     encode,
     rule_in_words,
 )
-from bayesdtr.regimes.table import Table, check_frame
+from bayesdtr.regimes.table import Table, as_frame
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.errors import InputError, suggest
 from bayesdtr.search.space import Space
@@ -133,7 +133,7 @@ class Policy:
         return NextTreatment(table.frame.index, next_stage, codes, treatments, arms)
 
     def _read(self, patients: pd.DataFrame) -> Table:
-        check_frame(patients, "patients")
+        patients = as_frame(patients, "patients")
         wide = self.layout.widen(patients)
         treatments = [self.layout.column(s.treatment, k) for k, s in enumerate(self.stages)]
         absent = [name for name in dict.fromkeys([*self.levels, *treatments]) if name not in wide]

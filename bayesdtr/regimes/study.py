@@ -27,7 +27,7 @@ from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.stage import MODELS, OutcomeModelLike, Stage
 from bayesdtr.regimes.support import Support, SupportLimits
 from bayesdtr.regimes.survival import Survival, read_follow_up
-from bayesdtr.regimes.table import Table, check_frame
+from bayesdtr.regimes.table import Table, as_frame
 from bayesdtr.regimes.weights import observed_weights
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.errors import BayesDTRWarning, InputError, require_option
@@ -79,7 +79,7 @@ class Study:
         weights: str | None = None,
         cross_fitting: CrossFitting | None = None,
     ) -> None:
-        check_frame(data, "data")
+        data = as_frame(data, "data")
         require_option("direction", direction, ("maximize", "minimize"))
         if not isinstance(cross_fitting, CrossFitting | None):
             raise InputError(f"cross_fitting must be bd.CrossFitting(...); got {cross_fitting!r}.")

@@ -25,14 +25,16 @@ def sorted_labels(labels: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(sorted(distinct, key=lambda label: (isinstance(label, str), label)))
 
 
-def check_frame(frame: object, role: str) -> None:
+def as_frame(frame: Any, role: str) -> pd.DataFrame:
+    frame = frame.to_pandas() if hasattr(frame, "to_pandas") else frame
     if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"{role} must be a pandas DataFrame; got {type(frame).__name__}.")
+        raise InputError(f"{role} must be a pandas or polars frame; got {type(frame).__name__}.")
     if not len(frame):
         raise InputError(f"{role} has no rows. Check the filter that made it.")
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"{role} has more than one column named {repeated!r}. Rename or drop one.")
+    return frame
 
 
 class Table:

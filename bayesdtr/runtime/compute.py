@@ -130,7 +130,8 @@ def _finish(
 def _on_workers(
     job: Job, pieces: list[range], executor: Any, cores: int
 ) -> Iterator[tuple[range, Record]]:
-    token, source = uuid.uuid4().hex, pack(job)
+    token = uuid.uuid4().hex
+    source: Any = pack(job)
     completed: Callable[..., Any] = as_completed
     with ExitStack() as cleanup:
         if local := executor is None:

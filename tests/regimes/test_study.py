@@ -29,7 +29,7 @@ def without(column, rows=(3, 17)):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"data": DATA.to_numpy()}, "must be a pandas DataFrame"),
+        ({"data": DATA.to_numpy()}, "must be a pandas or polars frame"),
         ({"data": DATA[:0]}, "no rows"),
         ({"data": DATA.rename(columns={"sex": "x1"})}, "more than one column named 'x1'"),
         ({"data": DATA.assign(y=2)}, "is constant"),
