@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesdtr.emulators.problem import Problem
 from bayesdtr.runtime.arrays import Floats, Integers
+from bayesdtr.runtime.chunks import chunks
 
 _MOST_CELLS = 2**22  # in one temporary array
 
@@ -31,9 +32,8 @@ class Posterior:
     @classmethod
     def in_blocks(cls, problem: Problem, thetas: Floats) -> Iterator["Posterior"]:
         """Equally weighted draws, few enough at a time to bound the memory."""
-        size = max(1, _MOST_CELLS // len(problem.values) ** 2)
-        for start in range(0, len(thetas), size):
-            block = thetas[start : start + size]
+        for draws in chunks(len(thetas), len(problem.values) ** 2, _MOST_CELLS):
+            block = thetas[draws]
             yield cls.condition(problem, block, np.full(len(block), 1 / len(block)))
 
     def thinned(self, count: int) -> "Posterior":
@@ -65,11 +65,10 @@ class Posterior:
         at them.
         """
         problem = self.problem
-        size = max(1, _MOST_CELLS // self.alphas.size)
-        if len(new) > size:
+        if len(new) > 1 and len(new) * self.alphas.size > _MOST_CELLS:
             parts = [
-                self.moments(new[start : start + size], reinterpolated=reinterpolated)
-                for start in range(0, len(new), size)
+                self.moments(new[rows], reinterpolated=reinterpolated)
+                for rows in chunks(len(new), self.alphas.size, _MOST_CELLS)
             ]
             return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
         whiteners = self._interpolating_whiteners if reinterpolated else self.whiteners

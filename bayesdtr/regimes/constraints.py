@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.estimators.custom import CustomEstimator
 from bayesdtr.regimes.estimators.weighting import following, ratio
@@ -15,6 +14,7 @@ from bayesdtr.regimes.stage import OutcomeModelLike
 from bayesdtr.regimes.survival import Survival
 from bayesdtr.regimes.table import plain
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.chunks import chunks
 from bayesdtr.runtime.errors import InputError, is_number, require_count, suggest
 
 if TYPE_CHECKING:

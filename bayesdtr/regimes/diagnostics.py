@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.estimators.weighting import check_max_weight, following, ratio
 from bayesdtr.regimes.labels import regime_coordinates
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.support import Support
 from bayesdtr.regimes.table import MAX_LEVELS, Table
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.chunks import chunks
 
 SMALL_CELL = 10  # followers
 _CELL_SHARE = 0.02  # a cell that stands for fewer patients than this hardly moves the value

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdtr.regimes.chunks import replicate_blocks
 from bayesdtr.regimes.diagnostics import diagnose
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.labels import Regimes, read_regimes, regime_name
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.surface import PreparedEstimator
-from bayesdtr.regimes.weights import observed_weights, replicate_weights
+from bayesdtr.regimes.weights import observed_weights, replicate_blocks, replicate_weights
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.draws import as_chains, summarize
 from bayesdtr.runtime.errors import InputError, require_count, suggest

@@ -19,7 +19,8 @@ from bayesdtr.regimes.performance import QUANTILES, SimulationResult
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.support import static_label
 from bayesdtr.runtime.checkpoint import Record
-from bayesdtr.runtime.compute import Compute, as_compute, blocks, run_pieces
+from bayesdtr.runtime.chunks import blocks
+from bayesdtr.runtime.compute import Compute, as_compute, run_pieces
 from bayesdtr.runtime.draws import interval_levels
 from bayesdtr.runtime.errors import InputError, require_count
 from bayesdtr.runtime.progress import phase

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.estimators.weighting import following
 from bayesdtr.regimes.labels import regime_name
 from bayesdtr.regimes.overlap import never_given
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.weights import observed_weights
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.chunks import chunks
 from bayesdtr.runtime.errors import BayesDTRWarning, InputError, is_number
 
 if TYPE_CHECKING:

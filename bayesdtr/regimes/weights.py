@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdtr.runtime.arrays import Floats, Integers
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, MEMORY_ELEMENTS, chunks
 from bayesdtr.runtime.seeds import stream
 
 if TYPE_CHECKING:
@@ -26,6 +27,14 @@ def replicate_weights(study: "Study", seed: int, indices: Sequence[int] | Intege
         row *= study.sampling_weights
         row /= row.mean()
     return weights
+
+
+def replicate_blocks(replicates: int, patients: int, stages: int) -> list[range]:
+    """Indices of the replicates to refit together; a surface holds a few arrays for each stage."""
+    # Blocks larger than the matrix products need cost more in fresh memory than they save.
+    size, enough = patients * stages, max(128 * patients * stages, 32 * CACHE_ELEMENTS)
+    blocks = chunks(replicates, size, min(enough, 2 * MEMORY_ELEMENTS))
+    return [range(replicates)[block] for block in blocks]
 
 
 def with_mean_one(weights: Floats) -> Floats:

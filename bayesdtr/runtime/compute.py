@@ -71,10 +71,6 @@ def as_compute(compute: Compute | None) -> Compute:
     return compute or Compute()
 
 
-def blocks(count: int, size: int) -> list[range]:
-    return [range(start, min(start + size, count)) for start in range(0, count, size)]
-
-
 def run_pieces(
     job: Job,
     pieces: Sequence[range],

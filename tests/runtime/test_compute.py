@@ -7,7 +7,8 @@ import pytest
 
 import bayesdtr as bd
 from bayesdtr.runtime.checkpoint import Checkpoint
-from bayesdtr.runtime.compute import blocks, run_pieces
+from bayesdtr.runtime.chunks import blocks
+from bayesdtr.runtime.compute import run_pieces
 from bayesdtr.runtime.seeds import stream
 from tests.studies.kills import survives
 

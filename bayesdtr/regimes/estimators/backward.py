@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.regimes.estimators.leverage import LostResiduals
 from bayesdtr.regimes.estimators.weighting import AssignmentSurface, following, outcome_sums, ratio
 from bayesdtr.regimes.nuisance.outcome import OutcomeModels
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bayesdtr.regimes.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 
 type Bits = NDArray[np.uint8]  # a row of patients, eight to a byte
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import MEMORY_ELEMENTS, chunks
 from bayesdtr.regimes.estimators.followers import FollowerSums
 from bayesdtr.regimes.estimators.weighting import (
     AssignmentSurface,
@@ -21,6 +20,7 @@ from bayesdtr.regimes.estimators.weighting import (
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.weights import with_mean_one
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.chunks import MEMORY_ELEMENTS, chunks
 from bayesdtr.runtime.errors import InputError
 
 if TYPE_CHECKING:

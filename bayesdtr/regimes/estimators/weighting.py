@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.surface import OBSERVED_CARE
 from bayesdtr.regimes.weights import observed_weights
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.chunks import chunks
 from bayesdtr.runtime.errors import InputError, is_number
 
 if TYPE_CHECKING:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.regimes.decisions import Decision
 from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.nuisance.design import whiten
@@ -20,6 +19,7 @@ from bayesdtr.regimes.nuisance.hazards import ProportionalHazards, Spells, Strat
 from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.survival import FollowUp
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.runtime.errors import InputError
 
 if TYPE_CHECKING:

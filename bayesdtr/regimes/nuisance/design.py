@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 
 # Keeps fits finite under separation; on a whitened design it moves the others by about 1e-7 / n.
 TINY_PENALTY = 1e-7

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.regimes.nuisance.design import TINY_PENALTY, weighted_grams
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 
 _MAX_STEPS = 200
 _MAX_HALVINGS = 40

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import expit
 
-from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.decisions import Decision, spread_regimes
 from bayesdtr.regimes.language.formulas import Formula
 from bayesdtr.regimes.learners import Learner
@@ -25,6 +24,7 @@ from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.chunks import chunks
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study

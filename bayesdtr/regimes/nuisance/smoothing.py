@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.nuisance.basis import Basis, Term
 from bayesdtr.runtime.arrays import Floats, Integers
+from bayesdtr.runtime.chunks import chunks
 
 _UPDATES = 30  # a fixed number, so that rounding cannot change where it stops
 _WEAK_PENALTY = 0.01  # a hundredth of one patient's information

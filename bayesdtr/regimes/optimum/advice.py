@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.policy import Policy
 from bayesdtr.regimes.rules import NO_DECISION
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.chunks import chunks
 
 _MOST_DRAWS = 4000  # a probability from these is within 0.008 of that from all, as a rule
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.language.formulas import Formula
 from bayesdtr.regimes.layout import Layout
 from bayesdtr.regimes.optimum.feasibility import Feasible
@@ -14,6 +13,7 @@ from bayesdtr.regimes.optimum.method import Finding
 from bayesdtr.regimes.surface import Surface
 from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.chunks import chunks
 from bayesdtr.runtime.errors import InputError, suggest
 from bayesdtr.search.design import even_grid
 from bayesdtr.search.region import Region

@@ -12,7 +12,7 @@ from bayesdtr.regimes.surface import PreparedEstimator
 from bayesdtr.regimes.weights import replicate_weights
 from bayesdtr.runtime.arrays import Floats, Integers
 from bayesdtr.runtime.checkpoint import Record
-from bayesdtr.runtime.compute import blocks
+from bayesdtr.runtime.chunks import blocks
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesdtr.regimes.chunks import chunks
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.surface import PreparedEstimator
 from bayesdtr.regimes.weights import with_mean_one
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.chunks import chunks
 
 _GROUPS = 100
 _LEFT_OUT = 1e-6  # not zero, so that a regime keeps a value when its only followers are left out
