@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from joblib import hash as fingerprint
 
-from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
+from bayesdtr.regimes.estimators import IPW, EstimatorLike, as_estimator
 from bayesdtr.regimes.labels import regime_name
 from bayesdtr.regimes.optimum import tree
 from bayesdtr.regimes.optimum.feasibility import Constraints, Feasibility, read_constraints
@@ -18,7 +18,12 @@ from bayesdtr.regimes.optimum.notices import bound_notices, mode_notices
 from bayesdtr.regimes.optimum.replicates import Replicator
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.optimum.selection import constraint_shifts, reflected_values
-from bayesdtr.regimes.optimum.widening import jackknife_gains, stretches
+from bayesdtr.regimes.optimum.widening import (
+    jackknife_gains,
+    stretch,
+    unseen_follower,
+    unseen_influence,
+)
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.support import Support
 from bayesdtr.regimes.weights import observed_weights, replicate_weights
@@ -191,18 +196,25 @@ class Analysis:
         if self.feasibility:
             binding = ~self.feasibility.observed.within(record["constrained"]).all(axis=0)
             value -= constraint_shifts(observed, record["constrained"][:, binding])
-        rng = stream(self.seed, "jackknife")
-        jackknife = jackknife_gains(self.study, self.prepared, regime, rng)
+        return value, self._gains(record, regime, static, value, record["partner_value"] - observed)
+
+    def _gains(
+        self, record: Record, regime: Floats, static: dict[str, float], value: Floats, error: Floats
+    ) -> Floats:
+        """`error` is the part of each draw of `value` that its partner's weights caused."""
+        study, rng = self.study, stream(self.seed, "jackknife")
+        jackknife = jackknife_gains(study, self.prepared, regime, rng)
         # Centred, as the reflection centres the value's: chance in their means is no gain.
         static_error = record["partner_static"] - record["partner_static"].mean(axis=0)
-        error = (record["partner_value"] - observed)[:, None] - static_error
-        extra = (error - error.mean(axis=0)) * (
-            stretches(jackknife, record["recommended_gain"], rng) - 1
-        )
-        gain = value[:, None] - (np.array(list(static.values())) + static_error) + extra
+        gain = value[:, None] - (np.array(list(static.values())) + static_error)
+        gain_error = (error - error.mean())[:, None] - static_error
+        gain += gain_error * (stretch(jackknife, record["recommended_gain"]) - 1)
+        gain += unseen_influence(jackknife, len(value), rng)
+        if isinstance(self.estimator, IPW):
+            gain -= unseen_follower(study, static, len(value), rng)
         # Whatever other replicates chose, a regime gains nothing on itself.
-        gain[:, np.isin(list(static), self.study.support.static_twins(regime))] = 0
-        return value, gain
+        gain[:, np.isin(list(static), study.support.static_twins(regime))] = 0
+        return gain
 
     def _diagnostics(self, regime: Floats) -> xr.Dataset:
         diagnostics = self.study.diagnose(

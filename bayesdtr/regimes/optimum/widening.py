@@ -1,54 +1,74 @@
-"""Widen the bootstrap's errors where a few patients carry an estimate.
+"""Widen the bootstrap's errors in a gain by what a sample may have missed.
 
 Static regimes lie at the edge of the data, with few followers or a few heavy ones. Dirichlet
-weights never remove such a patient, so they understate what chance could have done. A jackknife
-does remove them: its SD sets the scale, and how unevenly that variance is spread sets the degrees
-of freedom of a Student t (Satterthwaite's approximation).
+weights never remove such a patient, and give no chance to one who was not sampled. A jackknife does
+the first. For the second, each replicate gains an unseen patient, whose weight is exponential like
+everyone else's.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
+from bayesdtr.regimes.estimators.weighting import following
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.surface import PreparedEstimator
-from bayesdtr.regimes.weights import with_mean_one
+from bayesdtr.regimes.weights import replicate_blocks, with_mean_one
 from bayesdtr.runtime.arrays import Floats
-from bayesdtr.runtime.chunks import chunks
 
 _GROUPS = 100
 _LEFT_OUT = 1e-6  # not zero, so that a regime keeps a value when its only followers are left out
-
-
-def _left_out_weights(study: Study, rng: np.random.Generator) -> Iterator[Floats]:
-    count = min(_GROUPS, study.n_clusters)
-    groups = rng.permutation(study.n_clusters) % count
-    groups = groups if study.clusters is None else groups[study.clusters]
-    for block in chunks(count, 4 * study.n_patients):
-        left_out = groups == np.arange(count)[block, None]
-        yield with_mean_one(np.where(left_out, _LEFT_OUT, 1.0) * study.sampling_weights)
 
 
 def jackknife_gains(
     study: Study, prepared: PreparedEstimator, regime: Floats, rng: np.random.Generator
 ) -> Floats:
     """The regime's lead over each comparator with one group left out, (group, comparator)."""
-    return np.vstack(
-        [
-            surface.values(regime[None]) - np.column_stack(list(surface.static_values().values()))
-            for surface in map(prepared.surface, _left_out_weights(study, rng))
-        ]
-    )
+    count = min(_GROUPS, study.n_clusters)
+    groups = rng.permutation(study.n_clusters) % count
+    groups = groups if study.clusters is None else groups[study.clusters]
+    gains = []
+    for block in replicate_blocks(count, study.n_patients, len(study.stages)):
+        weights = np.where(groups == np.array(block)[:, None], _LEFT_OUT, 1.0)
+        surface = prepared.surface(with_mean_one(weights * study.sampling_weights))
+        comparators = np.column_stack(list(surface.static_values().values()))
+        gains.append(surface.values(regime[None]) - comparators)
+    return np.vstack(gains)
 
 
-def stretches(jackknife: Floats, bootstrap: Floats, rng: np.random.Generator) -> Floats:
-    """A factor for each replicate's error in each quantity, shaped like `bootstrap`."""
-    count, spread = len(jackknife), bootstrap.std(axis=0, ddof=1)
+def stretch(jackknife: Floats, bootstrap: Floats) -> Floats:
+    """For each quantity, the jackknife's SD over the bootstrap's, if that is above 1."""
+    spread = bootstrap.std(axis=0, ddof=1)
     # Quantities that are the same in every replicate, up to rounding, have nothing to widen.
-    varies = spread > 1e-9 * np.abs(bootstrap).max()
-    squares = ((jackknife - jackknife.mean(axis=0)) / np.where(varies, spread, np.inf)) ** 2
-    total = squares.sum(axis=0)
-    unevenness = (squares**2).sum(axis=0) / np.maximum(total**2, 1e-300) - 1 / count
-    freedom = np.minimum(count - 1, 2 / np.maximum(unevenness, 1e-300))
-    scale = np.sqrt(np.maximum(1, (count - 1) / count * total))
-    return scale * np.sqrt(freedom / rng.chisquare(freedom, bootstrap.shape))
+    spread[spread <= 1e-9 * np.abs(bootstrap).max()] = np.inf
+    return np.maximum(1, np.sqrt(len(jackknife) - 1) * jackknife.std(axis=0) / spread)
+
+
+def unseen_influence(jackknife: Floats, replicates: int, rng: np.random.Generator) -> Floats:
+    """The pull of one more group as influential as the most influential seen, (replicate,
+    quantity). The more lopsided the influences, the likelier it is on their heavy side."""
+    influence = jackknife.mean(axis=0) - jackknife
+    largest = np.abs(influence).max(axis=0)
+    relative = influence / np.maximum(largest, 1e-300)
+    lopsided = (relative**3).sum(axis=0) / np.maximum((relative**2).sum(axis=0), 1) ** 1.5
+    shape = replicates, len(largest)
+    side = np.where(rng.uniform(-1, 1, shape) < lopsided, 1, -1)
+    return side * largest * rng.standard_exponential(shape)
+
+
+def unseen_follower(
+    study: Study, values: dict[str, float], replicates: int, rng: np.random.Generator
+) -> Floats:
+    """How one more follower moves each comparator's weighted mean, (replicate, comparator).
+
+    Weighting sees only a regime's followers, whose outcomes can all be tame while others' are
+    extreme. This one is as heavy as the heaviest seen, with the outcome of any patient at random.
+    """
+    weights = study.sampling_weights * study.support.inverse[-1]
+    known = study.sampling_weights * (weights > 0)
+    shifts = np.zeros((replicates, len(values)))
+    for column, (name, value) in enumerate(values.items()):
+        if codes := study.support.static_regimes.get(name):
+            [followers] = following(study, study.assign_static(np.array([codes])))[-1] * weights
+            added = followers.max() * rng.standard_exponential(replicates)
+            outcomes = rng.choice(study.outcome, replicates, p=known / known.sum())
+            shifts[:, column] = (outcomes - value) * added / (added + followers.sum())
+    return shifts
