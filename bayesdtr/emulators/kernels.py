@@ -65,20 +65,22 @@ def _correlation_pullback(
 ) -> tuple[Floats, Floats]:
     """The gradient of sum(weights * log correlation) in `a` and in `lengthscale`."""
     c, p, q, u, v = profile[0], profile[1], profile[2], profile[3], profile[4]
-    columns = b.T.copy()
+    # Without fast math a sum cannot be split, so SIMD runs across the rows of `a` and their sums.
+    columns, by_column = a.T.copy(), weights.T.copy()
     by_a, by_lengthscale = np.zeros(a.shape), np.zeros(len(lengthscale))
-    for i in range(len(a)):
-        for d in range(len(columns)):
-            rate, here = c / lengthscale[d], a[i, d]
-            along, stretch = 0.0, 0.0
-            for j in range(len(b)):
-                gap = here - columns[d, j]
+    for d in range(len(columns)):
+        rate, along, stretch = c / lengthscale[d], np.zeros(len(a)), np.zeros(len(a))
+        for j in range(len(b)):
+            there = b[j, d]
+            for i in range(len(a)):
+                gap = columns[d, i] - there
                 r = min(abs(gap) * rate, _FAR)
-                slope = weights[i, j] * ((p + 2 * q * r) / (1 + r * (p + q * r)) - u - 2 * v * r)
-                along += slope if gap > 0 else -slope
-                stretch += slope * r
-            by_a[i, d] = along * rate
-            by_lengthscale[d] -= stretch / lengthscale[d]
+                slope = by_column[j, i] * ((p + 2 * q * r) / (1 + r * (p + q * r)) - u - 2 * v * r)
+                along[i] += slope if gap > 0 else -slope
+                stretch[i] += slope * r
+        for i in range(len(a)):
+            by_a[i, d] = along[i] * rate
+            by_lengthscale[d] -= stretch[i] / lengthscale[d]
     return by_a, by_lengthscale
 
 
