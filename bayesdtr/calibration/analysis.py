@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesdtr.calibration.identifiability import find_modes, find_ridges, pressed_bounds
+from bayesdtr.calibration.identifiability import find_modes, find_ridges, pressed_bounds, thinned
 from bayesdtr.calibration.labels import value_labels
 from bayesdtr.calibration.ledger import points_of
 from bayesdtr.calibration.output_loop import OutputLoop, default_tolerance
@@ -18,7 +18,6 @@ from bayesdtr.calibration.smc import sample_cube
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.seeds import stream
 
-_DRAWS = ("chain", "draw")
 _CHECKED_DRAWS = 500
 _RESOLUTION = 2e-3  # of an output's SD: an emulator cannot tell less noise from none
 
@@ -66,7 +65,8 @@ class Analysis:
         return sampling.tolerance or default_tolerance(losses, len(self.space))
 
     def groups(self) -> dict[str, xr.Dataset]:
-        points, sizes = self.space.from_unit(self.unit), self.chains.shape[:2]
+        points = self.space.from_unit(self.unit)
+        sizes = {"chain": self.chains.shape[0], "draw": self.chains.shape[1]}
         predicted = self.predictor.outputs(points, stream(self.loop.seed, "predictions"))
         drawn = "posterior" if self.targets.has_likelihood else "near_optimal"
         observed = {
@@ -74,8 +74,8 @@ class Analysis:
             for name, target in self.targets.targets.items()
         }
         return {
-            drawn: self._parameters(points, dict(zip(_DRAWS, sizes, strict=True))),
-            "predictions": _labelled(predicted, dict(zip(_DRAWS, sizes, strict=True))),
+            drawn: self._parameters(points, sizes),
+            "predictions": _labelled(predicted, sizes),
             "observed_data": _labelled(observed, {}),
             "best_outputs": _labelled(self.best_outputs, {}),
             "fit": self._fit(),
@@ -156,7 +156,7 @@ class Analysis:
     def findings(self) -> dict[str, Any]:
         """Plain data."""
         ridges = find_ridges(self.plausible, self.unit, self.modes[0].peak)
-        some = self.unit[:: -(-len(self.unit) // _CHECKED_DRAWS)]
+        some = thinned(self.unit, _CHECKED_DRAWS)
         return {
             "best": self.space.as_dict(self.best),
             "best_loss": self.best_loss,
@@ -166,7 +166,7 @@ class Analysis:
             "ridges": [dict(zip(self.space.names, row.tolist(), strict=True)) for row in ridges],
             "pressed_bounds": pressed_bounds(self.space, self.unit),
             "emulator_error": self._emulator_error(some),
-            "noise": float(self._component_noise().max() / self._unit_score),
+            "noise": float(self._component_noise().max() / self.plausible.unit_score),
             "emulator_shares": self.predictor.error_shares(self.space.from_unit(some)),
             "excess_loss": self._excess_loss(some),
             "share_near_failures": float(1 - self.loop.is_safe(self.space.from_unit(some)).mean()),
@@ -194,12 +194,7 @@ class Analysis:
             near = self.loop.values[self.loop.succeeded][losses <= np.median(losses)]
             missed = near - scores.reduction.values(near @ scores.reduction.basis.T)
             lost = np.linalg.norm(missed, 2) ** 2 / len(near)
-        return float(np.sqrt(max(variances.max(), lost)) / self._unit_score)
-
-    @property
-    def _unit_score(self) -> float:
-        """A standard error, or the tolerance, as a score."""
-        return self.targets.score_for(self.plausible.tolerance or 1.0)
+        return float(np.sqrt(max(variances.max(), lost)) / self.plausible.unit_score)
 
 
 def _labelled(arrays: dict[str, Floats], sizes: dict[str, int]) -> xr.Dataset:

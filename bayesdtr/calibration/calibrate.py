@@ -66,7 +66,8 @@ def calibrate(
     targets
         The names of outputs, each with a target from `bd.targets`.
     budget
-        All runs of the model, failed ones included. Allow 10 to 30 for each parameter.
+        All runs of the model, failed ones included. Allow about 7 for each parameter to find the
+        best fit, and 20 for the posterior.
     emulator
         For each output; by default a Matérn 5/2 process with estimated noise, fitted by MAP.
     design

@@ -3,6 +3,7 @@
 Everything here is in the unit cube, so that no finding depends on the parameters' units.
 """
 
+import math
 import statistics
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ _NEIGHBOURS = 15
 _VALLEY = 0.5  # the least fall in log density that separates two modes
 _LEAST_MASS = 0.02
 _MOST_DRAWS = 4000
+_DRAWS_FOR_RIDGES = 24
 _STEP = 0.01
 _UNIFORM_SD = 12**-0.5
 # Within a quarter of an SD of a bound, a uniform has 7% of its mass and a half-normal 12%.
@@ -30,9 +32,13 @@ class Mode(NamedTuple):
     mass: float
 
 
+def thinned(draws: Floats, most: int) -> Floats:
+    return draws[:: math.ceil(len(draws) / most)]
+
+
 def find_modes(height: LogDensity, unit: Floats) -> list[Mode]:
     """Groups of draws round peaks that a valley separates, the largest first."""
-    unit = unit[:: -(-len(unit) // _MOST_DRAWS)]
+    unit = thinned(unit, _MOST_DRAWS)
     tops, counts = np.unique(
         _without_specks(unit, _hilltops(unit, height(unit))), return_counts=True
     )
@@ -93,13 +99,12 @@ def find_ridges(plausible: Plausible, unit: Floats, peak: Floats) -> Floats:
     real = np.array([isinstance(item, Real) for item in space.parameters.values()])
     if not real.any():
         return np.empty((0, len(space)))
-    unit_score = loss.targets.score_for(plausible.tolerance or 1.0)
     axes, found = np.eye(len(space))[real], []
-    for point in [peak, *unit[:: -(-len(unit) // 24)]]:
+    for point in [peak, *thinned(unit, _DRAWS_FOR_RIDGES)]:
         above, below = ((point + sign * _STEP * axes).clip(0, 1) for sign in (1, -1))
         rise = np.subtract(*(loss.scores.moments(plausible.inputs(x))[0] for x in (above, below)))
         directions, slopes, _ = np.linalg.svd(rise / (above - below).sum(axis=1)[:, None])
-        found.append(directions.T[(slopes * _UNIFORM_SD > unit_score).sum() :] @ axes)
+        found.append(directions.T[(slopes * _UNIFORM_SD > plausible.unit_score).sum() :] @ axes)
     usual = statistics.median_low(map(len, found))
     return next(ridges for ridges in found if len(ridges) == usual)
 

@@ -83,7 +83,7 @@ def _fit(result: "Calibration") -> Iterator[str]:
 
 def _fit_of_draws(result: "Calibration") -> Iterator[str]:
     """Under a vague prior, a draw's loss exceeds the best by a chi-square in the parameters."""
-    by_target = result.findings.get("excess_loss", {})
+    by_target = result.findings["excess_loss"]
     excess = sum(by_target.values())
     if result.has_posterior and chi2.sf(excess, len(result.best)) < _POOR_FIT:
         yield (
@@ -115,9 +115,7 @@ def _looks_noisy(result: "Calibration") -> bool:
     fit, findings = result.idata["fit"], result.findings
     least = max(_LEAST_NOISE, _NOISE_TO_ERROR * findings["emulator_error"])
     enough = (result.runs["error"] == "").sum() >= _RUNS_TO_SEE_NOISE
-    return bool(
-        (fit["noise_sd"] > fit["se"]).any() or (enough and findings.get("noise", 0) > least)
-    )
+    return bool((fit["noise_sd"] > fit["se"]).any() or (enough and findings["noise"] > least))
 
 
 def _accuracy(result: "Calibration") -> Iterator[str]:
@@ -127,7 +125,7 @@ def _accuracy(result: "Calibration") -> Iterator[str]:
             f"Where the sets lie, the emulator is still uncertain by {error:.2g} {unit}, so they "
             "are only approximate. Raise the budget; a checkpoint keeps the runs already made."
         )
-    shares = result.findings.get("emulator_shares", {})
+    shares = result.findings["emulator_shares"]
     if vague := [name for name, share in shares.items() if share > _LARGEST_EMULATOR_SHARE]:
         yield (
             f"Most of the spread in {_listed(vague)} is the emulator's error (up to "

@@ -23,6 +23,11 @@ class Plausible:
     lowest: float
     tolerance: float | None
 
+    @property
+    def unit_score(self) -> float:
+        """A standard error, or the tolerance, as a score."""
+        return self.loss.targets.score_for(self.tolerance or 1.0)
+
     def inputs(self, unit: Floats) -> Floats:
         return self.loop.encoding.inputs(self.loop.region.space.from_unit(unit))
 

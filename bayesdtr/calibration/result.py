@@ -78,6 +78,11 @@ class Calibration:
         predictions = self.idata["predictions"].to_dataset()
         return predictions[[n for n in self.findings["decision_outputs"] if n in predictions]]
 
+    @property
+    def scalar_outputs(self) -> list[str]:
+        """The names of the decision outputs that are one number each."""
+        return [str(name) for name, draws in self.decision_outputs.items() if draws.ndim == 2]
+
     @cached_property
     def space(self) -> Space:
         return Space.from_description(self.settings["parameters"])
@@ -120,9 +125,8 @@ class Calibration:
 
     def draws(self) -> pd.DataFrame:
         """A row for each of `sets`, with its scalar decision outputs, for sensitivity analysis."""
-        outputs = self.decision_outputs
-        scalars = [name for name in outputs if outputs[name].ndim == 2 and name not in self.sets]
-        return self._table(self.sets.assign(outputs[scalars])).reset_index(drop=True)
+        scalars = [name for name in self.scalar_outputs if name not in self.sets]
+        return self._table(self.sets.assign(self.decision_outputs[scalars])).reset_index(drop=True)
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """Parameters and scalar decision outputs over `sets`, with Monte Carlo errors.
@@ -138,10 +142,9 @@ class Calibration:
                     best[f"{name}={option}"] = float(self.best[name] == option)
             else:
                 rows[name], best[name] = sets[name], self.best[name]
-        for key, draws in self.decision_outputs.items():
-            if draws.ndim == 2:
-                label = f"{key} (output)" if key in rows else str(key)
-                rows[label], best[label] = draws, float(self.idata["best_outputs"][str(key)])
+        for key, draws in self.decision_outputs[self.scalar_outputs].items():
+            label = f"{key} (output)" if key in rows else str(key)
+            rows[label], best[label] = draws, float(self.idata["best_outputs"][str(key)])
         moments = {
             "best": best,
             "mean": {name: float(draws.mean()) for name, draws in rows.items()},
@@ -167,8 +170,7 @@ class Calibration:
         A mean of each set's own ratio would be dominated by the sets with an effect near zero.
         If the effect's 95% interval spans zero, the ratio comes with a warning.
         """
-        outputs = self.decision_outputs
-        scalars = [name for name in outputs if outputs[name].ndim == 2]
+        outputs, scalars = self.decision_outputs, self.scalar_outputs
         for name in (cost, effect):
             if name not in scalars:
                 hint = suggest(name, scalars) if scalars else "The model returned none."
