@@ -100,16 +100,12 @@ def _one_target(ax: Axes, rows: pd.DataFrame, level: str, sets: str) -> None:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
 
 
-def scalar_outputs(result: Calibration) -> list[str]:
-    return [str(name) for name, draws in result.decision_outputs.items() if draws.ndim == 2]
-
-
 def decision_outputs(
     result: Calibration, outputs: Names = None, *, figure: Canvas | None = None
 ) -> Canvas:
     """How each output of one number that has no target varies over the sets that fit."""
     _require_calibration(result)
-    if not (known := scalar_outputs(result)):
+    if not (known := result.scalar_outputs):
         raise InputError("The model returned no output of one number without a target. Add one.")
     names = _chosen(known, outputs, "outputs")
     figure, axes = panels(figure, len(names))

@@ -11,7 +11,7 @@ from matplotlib.ticker import FixedLocator
 from scipy.stats import norm
 
 from bayesdtr.plots.canvas import Canvas, canvas, ink, label_parameter, legend, panels, paper, text
-from bayesdtr.plots.landscape import Cut, Landscape, held
+from bayesdtr.plots.landscape import Cut, Landscape, Slices, held
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.draws import interval_levels
 from bayesdtr.runtime.errors import InputError
@@ -38,6 +38,9 @@ class View:
     def cut(self, columns: Sequence[int], landscape: Landscape | None = None) -> Cut:
         return (landscape or self.landscape).cut(columns, self.anchor, self.resolution)
 
+    def slices(self, landscape: Landscape) -> Slices:
+        return landscape.slices(self.columns, self.anchor, self.resolution)
+
 
 def draw(view: View, other: Landscape | None, figure: Canvas | None) -> Canvas:
     if len(view.columns) == 2:
@@ -48,10 +51,13 @@ def draw(view: View, other: Landscape | None, figure: Canvas | None) -> Canvas:
             _contour_lines(view, other, ax)
     else:
         figure, axes = panels(figure, len(view.columns), sharey=True)
+        if other:
+            curves(view, axes, other, color="C1", linewidth=1, label=other.name)
+        curves(view, axes, view.landscape, color="C0", linewidth=2, label=view.landscape.name)
+        _bands(view, axes)
         for ax, column in zip(axes, view.columns, strict=True):
-            if other:
-                curve(view, ax, column, other, color="C1", linewidth=1, label=other.name)
-            _slice(view, ax, column)
+            _mark_slice(view, ax, column)
+            label_slice(view, ax, column)
         if not view.valued:
             axes[0].set_ylim(0, 1.05 * axes[0].get_ylim()[1])
     finish(view, figure)
@@ -65,15 +71,17 @@ def finish(view: View, figure: Canvas) -> None:
     legend(figure)
 
 
-def curve(view: View, ax: Axes, column: int, landscape: Landscape, **style: Any) -> None:
+def curves(view: View, axes: Sequence[Axes], landscape: Landscape, **style: Any) -> None:
+    """`landscape` along each of the view's parameters, in that parameter's panel."""
     if landscape.height is None:
         return
-    cut = view.cut([column], landscape)
-    if isinstance(view.parameter(column)[1], Choice):
-        style |= {"marker": "s", "linestyle": "none"}
-    elif len(cut.points) < _FEWEST_FOR_CONTOURS:
-        style |= {"marker": "."}
-    ax.plot(cut.axes[0], landscape.height(cut.points), **style)
+    slices = view.slices(landscape)
+    heights = slices.split(landscape.height(slices.points))
+    for ax, column, x, y in zip(axes, view.columns, slices.axes, heights, strict=True):
+        if isinstance(view.parameter(column)[1], Choice):
+            ax.plot(x, y, marker="s", linestyle="none", **style)
+        else:
+            ax.plot(x, y, marker="." if len(x) < _FEWEST_FOR_CONTOURS else None, **style)
 
 
 def label_slice(view: View, ax: Axes, column: int) -> None:
@@ -88,40 +96,35 @@ def label_slice(view: View, ax: Axes, column: int) -> None:
         ax.set_ylabel(text(landscape.quantity, 40 if len(view.columns) == 1 else 22))
 
 
-def _slice(view: View, ax: Axes, column: int) -> None:
+def _mark_slice(view: View, ax: Axes, column: int) -> None:
     landscape = view.landscape
-    curve(view, ax, column, landscape, color="C0", linewidth=2, label=landscape.name)
-    if landscape.predict:
-        _band(view, ax, column)
-    if evaluated := landscape.evaluated:
-        x = evaluated.points[:, column]
-        if view.valued and (len(landscape.space) == 1 or not landscape.height):
-            crowded = {"s": 5, "facecolor": (ink(), 0.35), "linewidth": 0, "rasterized": True}
-            look = crowded if len(x) > _MOST_MARKED / 4 else {"s": 22}
-            _marks(ax, x, evaluated.values, evaluated.added, **look)
-        elif len(x) <= _MOST_MARKED:
-            # These points lie off the slice, so their values would mislead: show only where.
-            rug: dict[str, Any] = {
-                "marker": "|",
-                "ls": "none",
-                "transform": ax.get_xaxis_transform(),
-            }
-            ax.plot(x, np.full(len(x), 0.025), color=ink(), alpha=0.5, label="Evaluated", **rug)
-    label_slice(view, ax, column)
+    if (evaluated := landscape.evaluated) is None:
+        return
+    x = evaluated.points[:, column]
+    if view.valued and (len(landscape.space) == 1 or not landscape.height):
+        crowded = {"s": 5, "facecolor": (ink(), 0.35), "linewidth": 0, "rasterized": True}
+        look = crowded if len(x) > _MOST_MARKED / 4 else {"s": 22}
+        _marks(ax, x, evaluated.values, evaluated.added, **look)
+    elif len(x) <= _MOST_MARKED:
+        # These points lie off the slice, so their values would mislead: show only where.
+        rug: dict[str, Any] = {"marker": "|", "ls": "none", "transform": ax.get_xaxis_transform()}
+        ax.plot(x, np.full(len(x), 0.025), color=ink(), alpha=0.5, label="Evaluated", **rug)
 
 
-def _band(view: View, ax: Axes, column: int) -> None:
-    assert view.landscape.predict is not None
-    cut = view.cut([column])
-    prediction = view.landscape.predict(cut.points)
+def _bands(view: View, axes: Sequence[Axes]) -> None:
+    if view.landscape.predict is None:
+        return
+    slices = view.slices(view.landscape)
+    prediction = view.landscape.predict(slices.points)
     reach = norm.ppf(interval_levels(view.ci_prob)[2]) * prediction["sd"].values
-    ends = cut.axes[0], prediction["mean"].values - reach, prediction["mean"].values + reach
+    lower, upper = (slices.split(prediction["mean"].values + sign * reach) for sign in (-1, 1))
     style: dict[str, Any] = {"color": "C0", "alpha": 0.25}
     style["label"] = f"{100 * view.ci_prob:g}% emulator interval"
-    if isinstance(view.parameter(column)[1], Choice):
-        ax.vlines(*ends, linewidth=8, **style)
-    else:
-        ax.fill_between(*ends, linewidth=0, **style)
+    for ax, column, x, low, high in zip(axes, view.columns, slices.axes, lower, upper, strict=True):
+        if isinstance(view.parameter(column)[1], Choice):
+            ax.vlines(x, low, high, linewidth=8, **style)
+        else:
+            ax.fill_between(x, low, high, linewidth=0, **style)
 
 
 def _marks(ax: Axes, x: Floats, y: Floats, added: Booleans, **style: Any) -> None:

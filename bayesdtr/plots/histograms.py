@@ -27,6 +27,7 @@ MOST_PAIRED = 8
 _BINS = 40
 _MOST_ATOMS = 70
 _LEAST_UNZOOMED = 0.6
+_ROUNDING = 1e-12
 
 
 def bin_edges(draws: Floats, parameter: Parameter, bins: int = _BINS) -> Floats:
@@ -51,7 +52,8 @@ def bin_edges(draws: Floats, parameter: Parameter, bins: int = _BINS) -> Floats:
 def spanning(draws: Floats, best: float, log: bool = False) -> Real:
     both = np.append(draws, best)
     low, high = np.nanmin(both), np.nanmax(both)
-    slack = (0.05 * abs(low) or 1) * (low == high)
+    constant = high - low <= _ROUNDING * abs(low)  # too few floats lie between them for bins
+    slack = (0.05 * abs(low) or 1) * constant
     return Real(low - slack, high + slack, log)
 
 

@@ -52,7 +52,8 @@ def _search_of_regimes(result: Result, figure: Canvas) -> None:
 
 def _calibration(result: Calibration, ax: Axes) -> None:
     runs = result.runs
-    losses, design = runs["loss"].to_numpy(), int((runs["purpose"] == "design").cumprod().sum())
+    losses = runs["loss"].to_numpy()
+    design = int(runs["purpose"].str.endswith("design").cumprod().sum())  # or the first block's
     _running_best(ax, losses, "minimize", design)
     ax.set(xlabel="Run", ylabel="Loss", yscale="log" if np.nanmin(losses) > 0 else "symlog")
 

@@ -70,6 +70,21 @@ class Landscape:
         points[:, columns] = np.column_stack([part.ravel() for part in mesh])
         return Cut(axes, points)
 
+    def slices(self, columns: Sequence[int], anchor: Floats, resolution: int | None) -> "Slices":
+        cuts = [self.cut([column], anchor, resolution) for column in columns]
+        return Slices([cut.axes[0] for cut in cuts], np.concatenate([cut.points for cut in cuts]))
+
+
+class Slices(NamedTuple):
+    """A line along each parameter, joined: an emulator is conditioned anew for each call."""
+
+    axes: list[Floats]
+    points: Floats
+
+    def split(self, values: Floats) -> list[Floats]:
+        """Values at `points`, line by line."""
+        return np.split(values, np.cumsum([len(axis) for axis in self.axes[:-1]], dtype=int))
+
 
 class Cut(NamedTuple):
     axes: list[Floats]

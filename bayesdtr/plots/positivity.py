@@ -47,13 +47,11 @@ def overlap(study: Study, *, figure: Canvas | None = None) -> Canvas:
         for stage, decision in enumerate(study.decisions)
         for code in range(len(decision.arms) == 2, len(decision.arms))
     ]
+    probabilities = [model.observed() for model in study.probabilities.treatment]
     figure, axes = panels(figure, len(shown))
     for ax, (stage, code) in zip(axes, shown, strict=True):
         decision = study.decisions[stage]
-        chances, got = (
-            study.probabilities.treatment[stage].observed()[code],
-            decision.received == code,
-        )
+        chances, got = probabilities[stage][code], decision.received == code
         same, others = (_shares(chances[rows & decision.decides]) for rows in (got, ~got))
         ax.stairs(same, _PROBABILITY_EDGES, fill=True, color="C0", alpha=0.7, label="Got this arm")
         ax.stairs(others, _PROBABILITY_EDGES, color="C1", linewidth=1.8, label="Got another")

@@ -22,7 +22,7 @@ from bayesdtr.search.encoding import Encoding
 from bayesdtr.search.search import Search
 from bayesdtr.search.space import Space
 
-type Source = Result | Study | Mechanism | Search | EmulatorFit
+type Source = Result | Study | Mechanism | Search | EmulatorFit | Landscape
 
 _MOST_DRAWS = 200  # of the hyperparameters: more do not change a picture
 _SPARSEST_LATTICE = 0.2  # scattered points fill almost none of the grid that their values span
@@ -34,13 +34,11 @@ _ESTIMATES = {
 }
 
 
-def landscape_of(
-    source: Source, estimator: EstimatorLike | None = None, study: Study | None = None
-) -> Landscape:
-    """With `study`, a result's landscape is blank where its search ruled regimes out."""
+def landscape_of(source: Source, estimator: EstimatorLike | None = None) -> Landscape:
+    if isinstance(source, Landscape):  # shared by several plots, which then predict only once
+        return source
     if isinstance(source, Result):
-        found = _of_result(source)
-        return found if study is None else _within(found, _support(source, study))
+        return _of_result(source)
     if isinstance(source, Study):
         return _of_study(source, "dr" if estimator is None else estimator)
     if isinstance(source, Mechanism):
@@ -96,14 +94,32 @@ def check_study(result: Result, study: Study) -> None:
         )
 
 
-def _support(result: Result, study: Study) -> Support:
+def where_supported(landscape: Landscape, result: Result, study: Study) -> Landscape:
+    """The result's landscape, left blank where its search ruled regimes out."""
     check_study(result, study)
-    return Support(study, SupportLimits(**result.about("settings")["support"]))
+    if landscape.predict is None:  # it holds only evaluated regimes, which are all supported
+        return landscape
+    limits = SupportLimits(**result.about("settings")["support"])
+    usual = limits == SupportLimits()
+    return _within(landscape, study.support if usual else Support(study, limits))
+
+
+def _remembering[T](function: Callable[[Floats], T]) -> Callable[[Floats], T]:
+    """A curve, its band and the plots of the emulator's SDs all ask for the same points."""
+    answers: dict[bytes, T] = {}
+
+    def remembered(points: Floats) -> T:
+        if (key := points.tobytes()) not in answers:
+            answers[key] = function(points)
+        return answers[key]
+
+    return remembered
 
 
 def _within(landscape: Landscape, support: Support) -> Landscape:
     height, predict = landscape.height, landscape.predict
 
+    @_remembering
     def blanks(points: Floats) -> Floats:
         return np.where(support.allowed(points), 0, np.nan)
 
@@ -168,7 +184,7 @@ def _predictor(fit: EmulatorFit, encoding: Encoding) -> Callable[[Floats], xr.Da
     sizes = fit.idata["unconstrained_posterior"].sizes
     if (stride := sizes["chain"] * sizes["draw"] // _MOST_DRAWS) > 1:
         fit = EmulatorFit(fit.emulator, fit.idata.isel(draw=slice(None, None, stride)))
-    return lambda points: fit.predict(encoding.inputs(points))
+    return _remembering(lambda points: fit.predict(encoding.inputs(points)))
 
 
 def _of_fit(fit: EmulatorFit) -> Landscape:

@@ -5,9 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from bayesdtr.plots.canvas import Canvas, panels
-from bayesdtr.plots.drawing import View, curve, draw, finish, label_slice
+from bayesdtr.plots.drawing import View, curves, draw, finish, label_slice
 from bayesdtr.plots.landscape import Landscape, Names, chosen_columns
-from bayesdtr.plots.sources import Source, check_estimator, estimator_of, landscape_of
+from bayesdtr.plots.sources import (
+    Source,
+    check_estimator,
+    estimator_of,
+    landscape_of,
+    where_supported,
+)
 from bayesdtr.regimes.estimators import EstimatorLike
 from bayesdtr.regimes.mechanism import Mechanism
 from bayesdtr.regimes.optimum.result import Result
@@ -66,7 +72,9 @@ def surface(
         raise InputError(f"study= goes with a result; got {type(source).__name__}. Leave it out.")
     if estimator is None and isinstance(source, Result) and isinstance(compare, Study):
         estimator = estimator_of(source)
-    landscape = landscape_of(source, estimator, study)
+    landscape = landscape_of(source, estimator)
+    if isinstance(source, Result) and study is not None:
+        landscape = where_supported(landscape, source, study)
     other = None if compare is None else _comparable(landscape_of(compare, estimator), landscape)
     view = replace(view_of(landscape, parameters, at, resolution), ci_prob=ci_prob)
     return draw(view, other, figure)
@@ -151,10 +159,9 @@ def estimated_surfaces(
         data = mechanism.simulate(patients, stream(seed, "data set", index))
         estimated = landscape_of(mechanism.study(data), estimator)
         label = None if index else f"{estimated.name}s"
-        for ax, column in zip(axes, view.columns, strict=True):
-            curve(view, ax, column, estimated, color="C0", alpha=0.4, linewidth=0.7, label=label)
+        curves(view, axes, estimated, color="C0", alpha=0.4, linewidth=0.7, label=label)
+    curves(view, axes, truth, color="C1", linewidth=2.5, label=truth.name)
     for ax, column in zip(axes, view.columns, strict=True):
-        curve(view, ax, column, truth, color="C1", linewidth=2.5, label=truth.name)
         label_slice(view, ax, column)
     finish(view, figure)
     return figure

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesdtr import plots
 from bayesdtr.calibration.result import Calibration
-from bayesdtr.plots.calibration import MOST_PANELS, scalar_outputs
+from bayesdtr.plots.calibration import MOST_PANELS
 from bayesdtr.plots.histograms import MOST_PAIRED
 from bayesdtr.report import wording
 from bayesdtr.report.blocks import (
@@ -39,7 +39,7 @@ def calibration_document(result: Calibration) -> Document:
         "Fit to the targets": _fit(result),
         _sets(result): _parameters(result),
     }
-    if outputs := scalar_outputs(result):
+    if outputs := result.scalar_outputs:
         caption = (
             "Outputs with no target, predicted by emulators for each set. An ICER is the ratio of "
             "the means of cost and effect, never the mean of their ratios."

@@ -1,7 +1,6 @@
 """The values of regimes that were fixed beforehand, as a display and as a report."""
 
 import json
-from itertools import islice
 
 from bayesdtr import plots
 from bayesdtr.plots import draws
@@ -15,7 +14,6 @@ from bayesdtr.report.pictures import picture
 from bayesdtr.report.search_pictures import overlap
 from bayesdtr.report.wording import INTERVAL
 from bayesdtr.runtime.errors import InputError
-from bayesdtr.runtime.storage import library_versions
 
 _MOST_IN_DISPLAY = 20
 _MOST_IN_REPORT = 200
@@ -26,11 +24,11 @@ def evaluation_html(evaluation: Evaluation) -> str:
 
 
 def _opening(evaluation: Evaluation, most: int) -> list[Block]:
-    attrs, regimes = evaluation.idata.attrs, draws.regime_values(evaluation)
-    shown = [*islice(regimes.items(), most), *draws.comparator_values(evaluation).items()]
+    attrs, count = evaluation.idata.attrs, evaluation.idata["posterior"].sizes["regime"]
+    first = Evaluation(evaluation.idata.isel(regime=slice(most)))
+    shown = [*draws.regime_values(first).items(), *draws.comparator_values(first).items()]
     rows = [[name, *wording.summary_of(values)] for name, values in shown]
     title = f"Mean {attrs['outcome']} under each regime ({studies.better(attrs['direction'])})"
-    count = len(regimes)
     omitted = f"Only the first {most} of {count:,} regimes are shown; summary() has all. "
     return [
         Table(["Regime", "Median", INTERVAL], rows, title),
@@ -39,15 +37,15 @@ def _opening(evaluation: Evaluation, most: int) -> list[Block]:
             "looking at these outcomes. The best of many looks better than it is.",
             "aside",
         ),
-        _contrasts(evaluation, most),
+        _contrasts(first),
         *attention(evaluation.notices),
     ]
 
 
-def _contrasts(evaluation: Evaluation, most: int) -> Table:
+def _contrasts(evaluation: Evaluation) -> Table:
     reference, gains = draws.gains_over_reference(evaluation)
     direction, title = evaluation.idata.attrs["direction"], f"Each regime minus {reference}"
-    return comparison_table(dict(islice(gains.items(), most)), direction, "Regime", title)
+    return comparison_table(gains, direction, "Regime", title)
 
 
 def _pictures(evaluation: Evaluation) -> list[Block]:
@@ -89,7 +87,7 @@ def evaluation_document(evaluation: Evaluation, study: Study | None) -> Document
         ],
         "Settings": [
             Facts(wording.settings(settings)),
-            Facts(library_versions(), "Versions when this report was written"),
+            Facts(json.loads(attrs["versions"]), "Versions"),
         ],
     }
     outcome = f"Outcome: {attrs['outcome']} ({studies.better(attrs['direction'])})."

@@ -21,7 +21,7 @@ def write_report(
     result
         From a search of regimes, `budget_curve`, `evaluate`, `calibrate` or `load`.
     study
-        The study that was analysed. It adds histograms of overlap and weights.
+        The study that was analysed. It adds histograms of overlap, and of a search's weights.
     """
     target = check_writable(path, overwrite=overwrite)
     page = render("page.html", document=_with_origin(_document(result, study), result))

@@ -1,7 +1,8 @@
 """The plots in the report of a search of regimes, each with how to read it."""
 
 from bayesdtr import plots
-from bayesdtr.plots.sources import landscape_of
+from bayesdtr.plots.landscape import Landscape
+from bayesdtr.plots.sources import where_supported
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.stage import Known
 from bayesdtr.regimes.study import Study
@@ -22,8 +23,9 @@ def optimum(result: Result) -> Block:
     return picture("The best regime's parameters", caption, plots.optimum, result)
 
 
-def surface(result: Result, study: Study | None) -> Block:
-    landscape = landscape_of(result)
+def surface(result: Result, landscape: Landscape, study: Study | None) -> Block:
+    if study is not None:
+        landscape = where_supported(landscape, result, study)
     caption = "Estimates on the observed data, not corrected: the peak looks better than it is."
     if landscape.height is None:
         caption += " Only the regimes that were evaluated are shown."
@@ -33,7 +35,7 @@ def surface(result: Result, study: Study | None) -> Block:
         caption += " It includes any regimes that were ruled out for lack of support."
     if not result.constraints.empty:
         caption += " The recommendation meets the constraints, so it need not lie at the peak."
-    return picture("Value surface", caption, plots.surface, result, study=study)
+    return picture("Value surface", caption, plots.surface, landscape)
 
 
 def overlap(study: Study) -> list[Block]:
@@ -66,7 +68,7 @@ def positivity(result: Result, study: Study | None) -> list[Block]:
     return blocks
 
 
-def search(result: Result) -> list[Block]:
+def search(result: Result, landscape: Landscape) -> list[Block]:
     if not result.steps:
         return []
     caption = (
@@ -74,10 +76,10 @@ def search(result: Result) -> list[Block]:
         "are unlikely to change the answer."
     )
     blocks: list[Block] = [picture("Progress of the search", caption, plots.progress, result)]
-    if landscape_of(result).predict:
+    if landscape.predict:
         caption = "What the emulator does not know of the estimated surface. More steps shrink it."
-        blocks.append(picture("The emulator's uncertainty", caption, plots.uncertainty, result))
+        blocks.append(picture("The emulator's uncertainty", caption, plots.uncertainty, landscape))
         if result.about("settings")["emulator"]["noise"] in ("heteroskedastic", "residual"):
             caption = "How far estimates scatter about the emulator's smooth surface."
-            blocks.append(picture("Fitted noise", caption, plots.noise, result))
+            blocks.append(picture("Fitted noise", caption, plots.noise, landscape))
     return blocks

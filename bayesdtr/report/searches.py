@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesdtr.plots.draws import gains_over_comparators
-from bayesdtr.plots.sources import check_study
+from bayesdtr.plots.sources import check_study, landscape_of
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.surface import OBSERVED_CARE
@@ -49,16 +49,16 @@ def search_document(result: Result, study: Study | None) -> Document:
     if study is not None:
         check_study(result, study)
     described, settings = result.about("study"), result.about("settings")
-    limits = settings.pop("constraints", [])
+    limits, landscape = settings.pop("constraints", []), landscape_of(result)
     sections: dict[str, list[Block]] = {
         "Recommendation": [*_opening(result), support.arm_shares(result.diagnostics)],
         "Estimand and assumptions": estimand_section(result, limits),
-        "Results": [*_results(result), search_pictures.surface(result, study)],
+        "Results": [*_results(result), search_pictures.surface(result, landscape, study)],
         "Diagnostics": [
             Facts(support.measures(result.diagnostics), "Support for the recommended regime"),
             support.EXPLANATION,
             *search_pictures.positivity(result, study),
-            *search_pictures.search(result),
+            *search_pictures.search(result, landscape),
             *_emulation(result),
         ],
         "Settings": [

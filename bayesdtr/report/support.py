@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from bayesdtr.report.blocks import Paragraph, Table
-from bayesdtr.report.wording import number, plain
+from bayesdtr.report.wording import MISSING, number, plain
 
 EXPLANATION = Paragraph(
     "Followers received what the regime gives at every decision, and have an outcome. Weighting "
@@ -29,7 +29,7 @@ def measures(diagnostics: xr.Dataset) -> dict[str, str]:
 def arm_shares(diagnostics: xr.Dataset) -> Table:
     shares = diagnostics["arm_share"].transpose("stage", "arm")
     rows = [
-        [f"Stage {stage}", *(f"{share:.1%}" if np.isfinite(share) else "–" for share in row)]
+        [f"Stage {stage}", *(f"{share:.1%}" if np.isfinite(share) else MISSING for share in row)]
         for stage, row in zip(shares["stage"].values, shares.values, strict=True)
     ]
     header = ["Decision", *(f"Arm {arm}" for arm in shares["arm"].values)]

@@ -148,6 +148,16 @@ def test_decision_outputs_hold_every_draw():
     assert mean == pytest.approx(result.summary().at["half_life", "mean"], rel=0.01)
 
 
+def test_a_decision_output_that_varies_only_by_rounding_is_drawn_as_constant():
+    tree = examples.calibrated().idata.copy(deep=True)
+    tree["predictions"]["half_life"].values[:] = 0.7
+    tree["best_outputs"]["half_life"] = np.nextafter(0.7, 1)
+    [ax] = bd.plots.decision_outputs(bd.Calibration(tree)).axes
+    shares, edges, _ = ax.patches[0].get_data()
+    assert shares.max() == 1
+    assert edges[[0, -1]] == pytest.approx([0.665, 0.735])
+
+
 def test_near_optimal_sets_are_not_called_a_posterior():
     assert (
         bd.plots.optimum(examples.calibrated_by_distance()).get_supylabel()
@@ -160,6 +170,21 @@ def test_a_calibrations_progress_marks_failed_runs():
     ax, runs = bd.plots.progress(result).axes[0], result.runs
     assert_allclose(artist(ax, "Failed").get_xdata(), np.flatnonzero(runs["error"] != "") + 1)
     assert artist(ax, "Best so far").get_ydata()[-1] == pytest.approx(result.best_loss)
+
+
+def test_progress_by_blocks_shades_the_first_blocks_design():
+    plan = bd.RunPlan(blocks=[bd.Block("a", "x", runs=4), bd.Block("b", "y", runs=4)])
+    result = bd.calibrate(
+        lambda a, b: {"x": a, "y": b},
+        {"a": (0, 1), "b": (0, 1)},
+        dict.fromkeys("xy", bd.targets.Normal(0.5, se=0.1)),
+        budget=8,
+        plan=plan,
+        sampling=bd.Sampling(draws=100, chains=1),
+        **examples.QUIET,
+    )
+    shade = artist(bd.plots.progress(result).axes[0], "Initial design")
+    assert (shade.get_x(), shade.get_width()) == (0.5, 2)
 
 
 def test_boxes_span_the_quartiles_of_the_data_sets_that_were_not_refused():

@@ -1,6 +1,8 @@
+import json
 import re
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from matplotlib import style
 from numpy.testing import assert_allclose
 
 import bayesdtr as bd
+from bayesdtr.emulators.fit import EmulatorFit
+from bayesdtr.regimes.support import Support
 from bayesdtr.report.comparisons import comparison_table
 from bayesdtr.report.wording import estimate_and_interval
 from tests.plots import examples
@@ -114,6 +118,33 @@ def test_an_evaluation_reports_values_and_contrasts():
     expected = evaluation.contrasts("observed care").iloc[0, :3]
     assert_allclose(numbers(*contrasts[:2]), expected, atol=0.001)
     assert int(support[0]) == evaluation.diagnostics["followers"][0]
+
+
+def test_an_evaluation_reports_the_versions_that_made_it():
+    tree = examples.evaluated().idata.copy()
+    tree.attrs["versions"] = json.dumps({"numpy": "0.1"})
+    assert report(lambda: bd.Evaluation(tree)).row("numpy") == ["0.1"]
+
+
+def test_a_display_of_many_regimes_shows_the_first():
+    regimes = {f"cut {index}": {"a": index / 50, "b": -1} for index in range(25)}
+    evaluation = bd.evaluate(examples.study(), regimes, estimator="ipw", bootstrap=8, random_seed=1)
+    page = Page(evaluation._repr_html_())
+    assert [row[0] for row in page.rows if row[0] in regimes] == 2 * list(regimes)[:20]
+    assert "first 20 of 25 regimes" in page.text
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"), [(examples.odd_emulated, 1), (examples.odd_gridded, 0)]
+)
+def test_a_report_predicts_and_checks_support_at_most_once(example, expected, tmp_path):
+    result, study = example(), examples.odd_study()
+    with (
+        patch.object(EmulatorFit, "predict", autospec=True, side_effect=EmulatorFit.predict) as fit,
+        patch.object(Support, "allowed", autospec=True, side_effect=Support.allowed) as support,
+    ):
+        bd.write_report(result, tmp_path / "report.html", study=study)
+    assert fit.call_count == support.call_count == expected
 
 
 def test_a_calibration_states_its_search_and_fit():
