@@ -8,21 +8,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from joblib import hash as fingerprint
 
 from bayesdtr.regimes.diagnostics import diagnose
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
+from bayesdtr.regimes.identity import bootstrap_identity
 from bayesdtr.regimes.labels import Regimes, read_regimes, regime_name
 from bayesdtr.regimes.study import Study
-from bayesdtr.regimes.surface import PreparedEstimator
+from bayesdtr.regimes.surface import PreparedEstimator, Surface
 from bayesdtr.regimes.weights import observed_weights, replicate_blocks, replicate_weights
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.checkpoint import Record
+from bayesdtr.runtime.compute import Compute, as_compute, joined, run_pieces
 from bayesdtr.runtime.draws import as_chains, summarize
 from bayesdtr.runtime.errors import InputError, require_count, suggest
-from bayesdtr.runtime.seeds import RandomSeed, resolve_seed
-from bayesdtr.runtime.storage import PathLike, save_tree
+from bayesdtr.runtime.progress import phase
+from bayesdtr.runtime.seeds import RandomSeed
+from bayesdtr.runtime.storage import PathLike, library_versions, save_tree
 
 KIND = "evaluation"
 MAX_DRAWS = 50_000_000
+_DIMS = {"value": "regime", "comparator_value": "comparator"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,6 +100,8 @@ def evaluate(
     estimator: EstimatorLike = "dr",
     bootstrap: int = 500,
     random_seed: RandomSeed = None,
+    progressbar: bool = True,
+    compute: Compute | None = None,
 ) -> Evaluation:
     """The Bayesian bootstrap posterior of each regime's value.
 
@@ -113,23 +121,19 @@ def evaluate(
     labels, points = _labelled(study, regimes)
     replicates = getattr(bootstrap, "replicates", bootstrap)
     require_count("bootstrap", replicates, 2, max(2, MAX_DRAWS // len(points)))
-    chosen, seed = as_estimator(estimator), resolve_seed(random_seed)
-    prepared = chosen.prepare(study)
-    estimate = _values(prepared, observed_weights(study), points)
-    draws = xr.concat(
-        [
-            _values(prepared, replicate_weights(study, seed, block), points)
-            for block in replicate_blocks(replicates, study.n_patients, len(study.stages))
-        ],
-        dim="replicate",
-    )
+    chosen, compute = as_estimator(estimator), as_compute(compute)
+    job = _Valuer(study, chosen.prepare(study), points, compute.seed(random_seed))
+    checkpoint = compute.open_checkpoint(lambda: job.identity() | {"estimator": chosen.describe()})
+    observed = job.prepared.surface(observed_weights(study))
+    pieces = replicate_blocks(replicates, study.n_patients, len(study.stages))
+    with phase(f"Refitting {replicates:,} replicates", replicates, shown=progressbar) as advance:
+        draws = joined(run_pieces(job, pieces, compute, checkpoint, advance))
+    coords = {"regime": labels, "comparator": list(observed.static_values())}
     posterior = xr.Dataset(
-        {
-            name: (("chain", "draw", item.dims[1]), as_chains(item.values, replicates))
-            for name, item in draws.items()
-        },
-        coords={"regime": labels, "comparator": draws["comparator"]},
+        {k: (("chain", "draw", _DIMS[k]), as_chains(x, replicates)) for k, x in draws.items()},
+        coords,
     )
+    estimate = {name: (_DIMS[name], row) for name, [row] in job.values(observed).items()}
     diagnostics = diagnose(study.support, points, max_weight=getattr(chosen, "max_weight", None))
     diagnostics = diagnostics.assign_coords(regime=labels)
     tree = xr.DataTree.from_dict(
@@ -137,17 +141,18 @@ def evaluate(
             "posterior": posterior.assign_coords(
                 {dim: np.arange(posterior.sizes[dim]) for dim in ("chain", "draw")}
             ),
-            "estimate": estimate.isel(replicate=0).assign_coords(regime=labels),
+            "estimate": xr.Dataset(estimate, coords),
             "diagnostics": diagnostics,
         }
     )
-    notices = prepared.notices() + study.support.warn(points) + _small_cell_notices(diagnostics)
+    notices = job.prepared.notices() + study.support.warn(points) + _small_cell_notices(diagnostics)
     tree.attrs = {
         "outcome": study.outcome_name,
         "direction": study.direction,
         "estimator": json.dumps(chosen.describe()),
         "replicates": int(replicates),
-        "random_seed": seed,
+        "random_seed": job.seed,
+        "versions": json.dumps(library_versions()),
         "notices": json.dumps(notices),
         **{name: json.dumps(part) for name, part in study.design_details().items()},
     }
@@ -166,16 +171,25 @@ def _labelled(study: Study, regimes: Any) -> tuple[list[str], Floats]:
     return labels, points
 
 
-def _values(prepared: PreparedEstimator, weights: Floats, points: Floats) -> xr.Dataset:
-    surface = prepared.surface(weights)
-    statics = surface.static_values()
-    return xr.Dataset(
-        {
-            "value": (("replicate", "regime"), surface.values(points)),
-            "comparator_value": (("replicate", "comparator"), np.column_stack([*statics.values()])),
-        },
-        coords={"comparator": list(statics)},
-    )
+@dataclass(frozen=True)
+class _Valuer:
+    """Runs a block of replicates."""
+
+    study: Study
+    prepared: PreparedEstimator
+    points: Floats
+    seed: int
+
+    def identity(self) -> dict[str, Any]:
+        shared = bootstrap_identity(self.study, self.prepared, self.seed, self.points)
+        return shared | {"method": "evaluate", "regimes": fingerprint(self.points.tolist())}
+
+    def values(self, surface: Surface) -> Record:
+        comparators = np.column_stack(list(surface.static_values().values()))
+        return {"value": surface.values(self.points), "comparator_value": comparators}
+
+    def __call__(self, piece: range) -> Record:
+        return self.values(self.prepared.surface(replicate_weights(self.study, self.seed, piece)))
 
 
 def _small_cell_notices(diagnostics: xr.Dataset) -> list[str]:

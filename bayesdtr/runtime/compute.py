@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 from joblib.externals.loky import get_reusable_executor
 
 from bayesdtr.runtime.checkpoint import Checkpoint, Record, stored_seed
@@ -98,6 +99,10 @@ def run_pieces(
             records[piece] = record
             advance(len(piece))
     return [records[piece] for piece in pieces]
+
+
+def joined(records: Sequence[Record]) -> Record:
+    return {name: np.concatenate([record[name] for record in records]) for name in records[0]}
 
 
 def _finish(

@@ -1,6 +1,7 @@
 """The stored format: a DataTree in a NetCDF file, holding numbers and text only."""
 
 import functools
+import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 from bayesdtr.runtime.errors import InputError
@@ -21,6 +23,15 @@ type PathLike = str | os.PathLike[str]
 @functools.cache
 def library_versions() -> dict[str, str]:
     return {name: version(name) for name in _LIBRARIES}
+
+
+def as_json(item: object) -> str:
+    """An object that JSON does not know is stored as its type's name."""
+
+    def plain(part: object) -> object:
+        return part.tolist() if isinstance(part, np.generic | np.ndarray) else type(part).__name__
+
+    return json.dumps(item, default=plain)
 
 
 def check_writable(path: PathLike, *, overwrite: bool) -> Path:

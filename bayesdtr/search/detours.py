@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.threads import one_blas_thread
 from bayesdtr.search.loop import Loop
 from bayesdtr.search.region import Region
 
@@ -37,6 +38,7 @@ class Detours:
         self._steps_to_climb = 0
         self._to_beat, self._scale = -math.inf, 1.0  # as the detour began
 
+    @one_blas_thread()
     def propose(self, steps_left: int) -> Floats | None:
         """The next point of a detour, or None if the main search should choose."""
         loop, spare = self._loop, steps_left - _POLISHING_STEPS

@@ -8,6 +8,7 @@ import numpy as np
 from bayesdtr.emulators.ascent import ascend
 from bayesdtr.emulators.posterior import Posterior
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.chunks import chunks
 from bayesdtr.search.acquisition import Score
 from bayesdtr.search.encoding import Encoding
 from bayesdtr.search.region import Region
@@ -93,8 +94,8 @@ def maximize(
     if len(finalists := finalists[acceptable(finalists)]):
         final_scores = score(encoding.inputs(finalists))
         return finalists[final_scores.argmax()], float(final_scores.max())
-    for start in range(0, len(order), 64):
-        batch = order[start : start + 64]
+    for chunk in chunks(len(order), 1, 64):
+        batch = order[chunk]
         if (kept := batch[acceptable(points[batch])]).size:
             return points[kept[0]], float(scores[kept[0]])
     return None

@@ -129,9 +129,8 @@ class Search:
         while True:
             point, taken = self._next_in_design(), loop.improvements[start:]
             if point is None and not stopping.reason(taken):
-                with one_blas_thread():
-                    point = detours.propose(stopping.steps - len(taken)) if roams else None
-                    point = self._propose(None, watch_plateau) if point is None else point
+                point = detours.propose(stopping.steps - len(taken)) if roams else None
+                point = self._propose(None, watch_plateau) if point is None else point
             if point is None:
                 break
             labels = self.space.as_dict(point)

@@ -7,6 +7,7 @@ from scipy import stats
 from bayesdtr.regimes.evaluation import Evaluation, evaluate
 from bayesdtr.regimes.stage import Known, Stage
 from bayesdtr.regimes.study import Study
+from bayesdtr.runtime.compute import Compute
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.runtime.storage import load_tree
 from tests.regimes import known_truths as truths
@@ -64,3 +65,19 @@ def test_a_seed_fixes_each_replicate_and_none_is_dropped():
         for count in (23, 40)
     )
     np.testing.assert_allclose(short.values.ravel(), long.values.ravel()[:23], atol=1e-9)
+
+
+def test_workers_and_a_checkpoint_leave_the_draws_as_they_were(tmp_path):
+    study = truths.chain_study(truths.chain_data(20_000, 1, np.random.default_rng(0)))
+
+    def run(cut=0.5, **options):
+        return evaluate(study, {"cut": cut}, estimator="ipw", **options).idata
+
+    run(bootstrap=300, random_seed=2, compute=Compute(cores=1, checkpoint=tmp_path))
+    stored = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*.npz")}
+    extended = run(bootstrap=600, compute=Compute(cores=2, checkpoint=tmp_path))
+    assert extended.identical(run(bootstrap=600, random_seed=2, compute=Compute(cores=1)))
+    assert len(stored) == 3
+    assert stored == {path: path.stat().st_mtime_ns for path in stored}
+    with pytest.raises(InputError, match=r"differs in .*regimes"):
+        run(0.6, compute=Compute(checkpoint=tmp_path))

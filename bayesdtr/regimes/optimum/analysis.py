@@ -1,45 +1,36 @@
 """Run any method on the observed data and on the replicates, and assemble the result."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import xarray as xr
-from joblib import hash as fingerprint
 
-from bayesdtr.regimes.estimators import IPW, EstimatorLike, as_estimator
+from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
+from bayesdtr.regimes.identity import bootstrap_identity
 from bayesdtr.regimes.labels import regime_name
 from bayesdtr.regimes.optimum import tree
+from bayesdtr.regimes.optimum.corrections import corrected_draws
 from bayesdtr.regimes.optimum.feasibility import Constraints, Feasibility, read_constraints
-from bayesdtr.regimes.optimum.method import Finding, Method
-from bayesdtr.regimes.optimum.notices import bound_notices, mode_notices
+from bayesdtr.regimes.optimum.method import Method
+from bayesdtr.regimes.optimum.notices import replicate_notices, search_notices
 from bayesdtr.regimes.optimum.replicates import Replicator
 from bayesdtr.regimes.optimum.result import Result
-from bayesdtr.regimes.optimum.selection import constraint_shifts, reflected_values
-from bayesdtr.regimes.optimum.widening import (
-    jackknife_gains,
-    stretch,
-    unseen_follower,
-    unseen_influence,
-)
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.support import Support
-from bayesdtr.regimes.weights import observed_weights, replicate_weights
+from bayesdtr.regimes.weights import observed_weights
 from bayesdtr.runtime.arrays import Floats
-from bayesdtr.runtime.checkpoint import Record
-from bayesdtr.runtime.compute import Compute, as_compute, run_pieces
+from bayesdtr.runtime.checkpoint import Checkpoint, Record
+from bayesdtr.runtime.compute import Compute, as_compute, joined, run_pieces
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.runtime.progress import phase
-from bayesdtr.runtime.seeds import RandomSeed, stream
-from bayesdtr.runtime.storage import library_versions
+from bayesdtr.runtime.seeds import RandomSeed
+from bayesdtr.runtime.storage import as_json, library_versions
 from bayesdtr.runtime.threads import one_blas_thread
 from bayesdtr.search.loop import SIGNS
 from bayesdtr.search.region import Region
 
 _EXCLUDED_TO_ESTIMATE = 256
-_FEW_REPLICATES = 100
 
 
 class Analysis:
@@ -107,28 +98,27 @@ class Analysis:
         }
         if self.feasibility:
             settings["constraints"] = self.feasibility.describe()
-        checkpoint = self.compute.open_checkpoint(lambda: settings | self._identity(method))
+        checkpoint = self.compute.open_checkpoint(
+            lambda: settings | bootstrap_identity(study, self.prepared, self.seed, method.reference)
+        )
         finding = method.find(self.observed, progressbar)
         [regime] = finding.choices.regime
         [[estimate]] = self.observed.values(regime[None])
         static = {name: float(value[0]) for name, value in self.observed.static_values().items()}
 
+        job = Replicator(study, self.prepared, method, regime, self.seed, self.feasibility)
         record = {"peaks": finding.choices.peaks, "heights": finding.choices.heights}
         if replicates:
-            job = Replicator(study, self.prepared, method, regime, self.seed, self.feasibility)
-            with phase(
-                f"Searching {replicates:,} replicates", replicates, shown=progressbar
-            ) as advance:
-                records = run_pieces(job, job.pieces(replicates), self.compute, checkpoint, advance)
-            record = {name: np.concatenate([each[name] for each in records]) for name in records[0]}
+            record = self._replicate(job, replicates, checkpoint, progressbar)
 
-        groups = self._draws(method, record, regime, static)
+        groups = self._draws(job, record, static)
         groups["search"] = tree.search_group(space, method.steps, finding)
         diagnostics = groups["diagnostics"] = self._diagnostics(regime)
         notices = [
             *self._support_notices(estimate, diagnostics["small_cells"].item()),
             *self.prepared.notices(),
-            *self._optimum_notices(method, finding, record, replicates),
+            *search_notices(space, method, finding),
+            *replicate_notices(space, record, replicates),
         ]
         assessed = []
         if self.feasibility:
@@ -147,31 +137,25 @@ class Analysis:
             "versions": library_versions(),
         }
         idata = xr.DataTree.from_dict(groups)
-        idata.attrs = {name: json.dumps(part, default=_plain) for name, part in about.items()}
+        idata.attrs = {name: as_json(part) for name, part in about.items()}
         return Result(idata, finding.emulator, study.policy)
 
-    def _identity(self, method: Method) -> dict[str, Any]:
-        """Rules and estimators can be any code, so they are known by the values that they give."""
-        surface = self.prepared.surface(replicate_weights(self.study, self.seed, [0]))
-        values = surface.values(method.reference[:: 1 + len(method.reference) // 16])
-        return {
-            "data": fingerprint(self.study.data.to_dict("series")),
-            "study": json.dumps(
-                [self.study.describe(), self.study.policy.describe()], default=_plain
-            ),
-            "estimates": [f"{value:.9g}" for value in values[0]],
-        }
+    def _replicate(
+        self, job: Replicator, count: int, checkpoint: Checkpoint | None, progressbar: bool
+    ) -> Record:
+        with phase(f"Searching {count:,} replicates", count, shown=progressbar) as advance:
+            return joined(run_pieces(job, job.pieces(count), self.compute, checkpoint, advance))
 
     def _draws(
-        self, method: Method, record: Record, regime: Floats, static: dict[str, float]
+        self, job: Replicator, record: Record, static: dict[str, float]
     ) -> dict[str, xr.Dataset]:
-        space = self.study.space
+        space, method = self.study.space, job.method
         by_step = tree.peak_draws(space, method.steps, record["peaks"], record["heights"])
         groups = {"posterior": by_step.isel(step=-1, drop=True)}
         if method.name == "emulator":
             groups["by_step"] = by_step
         if "regime" in record:
-            value, gain = self._corrected(record, regime, static)
+            value, gain = corrected_draws(job, record, self.observed, static)
             paths = record["heights"].shape[-1]
             corrected = tree.value_draws(value, gain, list(static), paths)
             if self.feasibility:
@@ -180,41 +164,6 @@ class Analysis:
             groups["posterior"] = corrected.merge(groups["posterior"], join="exact")
             groups["replicates"] = tree.replicate_group(space, record, value, method.reference)
         return groups
-
-    def _corrected(
-        self, record: Record, regime: Floats, static: dict[str, float]
-    ) -> tuple[Floats, Floats]:
-        """Each replicate's draw of the recommendation's value, and of its gains."""
-        chosen, which = np.unique(record["regime"], axis=0, return_inverse=True)
-        observed = self.observed.values(chosen)[0, which]
-        value = reflected_values(observed, record["own_value"], record["partner_value"])
-        if np.isnan(value).any():
-            raise InputError(
-                "The estimator gave NaN for a regime that a replicate chose. It must give a "
-                "number for every regime that the data support, under any weights."
-            )
-        if self.feasibility:
-            binding = ~self.feasibility.observed.within(record["constrained"]).all(axis=0)
-            value -= constraint_shifts(observed, record["constrained"][:, binding])
-        return value, self._gains(record, regime, static, value, record["partner_value"] - observed)
-
-    def _gains(
-        self, record: Record, regime: Floats, static: dict[str, float], value: Floats, error: Floats
-    ) -> Floats:
-        """`error` is the part of each draw of `value` that its partner's weights caused."""
-        study, rng = self.study, stream(self.seed, "jackknife")
-        jackknife = jackknife_gains(study, self.prepared, regime, rng)
-        # Centred, as the reflection centres the value's: chance in their means is no gain.
-        static_error = record["partner_static"] - record["partner_static"].mean(axis=0)
-        gain = value[:, None] - (np.array(list(static.values())) + static_error)
-        gain_error = (error - error.mean())[:, None] - static_error
-        gain += gain_error * (stretch(jackknife, record["recommended_gain"]) - 1)
-        gain += unseen_influence(jackknife, len(value), rng)
-        if isinstance(self.estimator, IPW):
-            gain -= unseen_follower(study, static, len(value), rng)
-        # Whatever other replicates chose, a regime gains nothing on itself.
-        gain[:, np.isin(list(static), study.support.static_twins(regime))] = 0
-        return gain
 
     def _diagnostics(self, regime: Floats) -> xr.Dataset:
         diagnostics = self.study.diagnose(
@@ -237,32 +186,3 @@ class Analysis:
             yield f"{opening} For {self._explain(sample[merits.argmax()])}"
         if small_cells:
             yield f"{small_cells} The interval may be too narrow."
-
-    def _optimum_notices(
-        self, method: Method, finding: Finding, record: Record, replicates: int
-    ) -> Iterator[str]:
-        space = self.study.space
-        grid = finding.search["points"][1] if method.name == "grid" else None
-        estimates = finding.search["estimate"][1]
-        if len(estimates) > 1 and np.nanstd(estimates) <= 1e-12 * np.nanmax(np.abs(estimates)):
-            yield (
-                "Every regime tried has the same estimate, so the recommendation is arbitrary. "
-                "Check that the parameters' bounds lie within the range of the data."
-            )
-        yield from bound_notices(space, finding.choices.regime[0], grid)
-        yield from finding.notices
-        if not replicates:
-            yield "Without replicates there is no interval, and no value corrected for selection."
-            return
-        yield from mode_notices(space, record["peaks"][:, -1].reshape(-1, len(space)))
-        if troubled := np.count_nonzero(record["trouble"]):
-            yield f"NUTS diverged or mixed badly in {troubled} of {replicates} replicates (kept)."
-        if replicates < _FEW_REPLICATES:
-            yield f"With only {replicates} replicates, intervals are rough. Use 500 to report them."
-
-
-def _plain(item: Any) -> Any:
-    """What JSON can hold of an object that it does not know."""
-    if isinstance(item, np.generic | np.ndarray):
-        return item.tolist()
-    return type(item).__name__

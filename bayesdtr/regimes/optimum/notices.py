@@ -7,13 +7,39 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import find_peaks
 
+from bayesdtr.regimes.optimum.method import Finding, Method
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.checkpoint import Record
 from bayesdtr.search.parameters import Choice, Integer, Real
 from bayesdtr.search.space import Space
 
 _NEAR_BOUND = 0.005  # of the range
 _BINS = 100
 _LEAST_MODE_SHARE = 0.1
+_FEW_REPLICATES = 100
+
+
+def search_notices(space: Space, method: Method, finding: Finding) -> Iterator[str]:
+    grid = finding.search["points"][1] if method.name == "grid" else None
+    estimates = finding.search["estimate"][1]
+    if len(estimates) > 1 and np.nanstd(estimates) <= 1e-12 * np.nanmax(np.abs(estimates)):
+        yield (
+            "Every regime tried has the same estimate, so the recommendation is arbitrary. "
+            "Check that the parameters' bounds lie within the range of the data."
+        )
+    yield from bound_notices(space, finding.choices.regime[0], grid)
+    yield from finding.notices
+
+
+def replicate_notices(space: Space, record: Record, replicates: int) -> Iterator[str]:
+    if not replicates:
+        yield "Without replicates there is no interval, and no value corrected for selection."
+        return
+    yield from mode_notices(space, record["peaks"][:, -1].reshape(-1, len(space)))
+    if troubled := np.count_nonzero(record["trouble"]):
+        yield f"NUTS diverged or mixed badly in {troubled} of {replicates} replicates (kept)."
+    if replicates < _FEW_REPLICATES:
+        yield f"With only {replicates} replicates, intervals are rough. Use 500 to report them."
 
 
 def bound_notices(space: Space, regime: Floats, searched: Floats | None = None) -> Iterator[str]:

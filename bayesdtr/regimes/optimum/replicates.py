@@ -12,7 +12,7 @@ from bayesdtr.regimes.surface import PreparedEstimator
 from bayesdtr.regimes.weights import replicate_weights
 from bayesdtr.runtime.arrays import Floats, Integers
 from bayesdtr.runtime.checkpoint import Record
-from bayesdtr.runtime.chunks import blocks
+from bayesdtr.runtime.chunks import blocks, chunks
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,7 @@ class Replicator:
 
     def __call__(self, piece: range) -> Record:
         paired = range(piece.start, piece.stop + len(piece) % 2)
-        size = self.method.batch
-        batches = [paired[start : start + size] for start in range(0, len(paired), size)]
+        batches = [paired[batch] for batch in chunks(len(paired), 1, self.method.batch)]
         weights = [replicate_weights(self.study, self.seed, batch) for batch in batches]
         surfaces = list(map(self.prepared.surface, weights))
         feasibles = list(map(self.feasibility.under, weights)) if self.feasibility else []
