@@ -29,7 +29,10 @@ _NOT_AN_ARM = -3
 
 def encode(labels: Any, arms: tuple[Any, ...]) -> Codes:
     labels = np.asarray(labels)
-    codes = np.where(pd.isna(labels), np.int8(_EMPTY), np.int8(_NOT_AN_ARM))
+    empty = pd.isna(labels)
+    codes = np.where(empty, np.int8(_EMPTY), np.int8(_NOT_AN_ARM))
+    if labels.dtype == object:
+        labels = np.where(empty, np.array(None), labels)  # pd.NA cannot be compared
     for code, arm in enumerate(arms):
         if labels.dtype == object or not isinstance(arm, str):
             codes[labels == arm] = code

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.errors import InputError, suggest
 
 MAX_LEVELS = 100
+MAX_MAGNITUDE = 1e100  # sums of squares must stay finite
 
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
 
@@ -31,6 +32,11 @@ def as_frame(frame: Any, role: str) -> pd.DataFrame:
         raise InputError(f"{role} must be a pandas or polars frame; got {type(frame).__name__}.")
     if not len(frame):
         raise InputError(f"{role} has no rows. Check the filter that made it.")
+    if frame.columns.nlevels > 1:
+        raise InputError(
+            f"{role} has {frame.columns.nlevels} levels of column names, such as "
+            f"{frame.columns[0]!r}. Give each column a single name."
+        )
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"{role} has more than one column named {repeated!r}. Rename or drop one.")
@@ -41,6 +47,7 @@ class Table:
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
         self._arrays: dict[str, np.ndarray] = {}
+        self._empty: dict[str, Booleans] = {}  # finding these in text is slow
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -62,17 +69,30 @@ class Table:
         column = self.frame[name]
         if isinstance(column.dtype, pd.CategoricalDtype):
             column = column.astype(object)
-        kind = pd.api.types.infer_dtype(column.dropna())
-        if kind in _NUMERIC:
-            numbers = np.full(len(column), np.nan)
-            numbers[column.notna().to_numpy()] = column.dropna().to_numpy(dtype=float)
-            if np.isinf(numbers).any():
-                where = self.name_rows(np.isinf(numbers))
-                raise InputError(f"Column {name!r} is infinite for {where}. Correct those cells.")
-            return numbers
-        if kind != "string" and not all(isinstance(x, str | int | float) for x in column.dropna()):
-            raise InputError(f"Column {name!r} holds {kind} values. Convert it to numbers or text.")
-        return np.where(column.notna(), column.to_numpy(dtype=object), np.array(None))
+        known = column.notna().to_numpy()
+        if _holds_text(cells := column[known]):
+            return np.where(known, column.to_numpy(dtype=object), np.array(None))
+        if cells.dtype == object:  # Python's integers can exceed every float
+            cells = cells.where(cells.abs() <= MAX_MAGNITUDE, np.inf)
+        numbers = np.full(len(column), np.nan)
+        numbers[known] = cells.to_numpy(dtype=float)
+        if (vast := abs(numbers) > MAX_MAGNITUDE).any():
+            raise InputError(
+                f"Column {name!r} is infinite, or beyond ±{MAX_MAGNITUDE:g}, for "
+                f"{self.name_rows(vast)}. Correct those cells."
+            )
+        return numbers
+
+    def groups(self, name: str) -> Integers:
+        """Each row's position among the sorted values of a column of identifiers; -1 if empty."""
+        self.require(name)
+        try:
+            return pd.factorize(self.frame[name], sort=True)[0]
+        except TypeError as error:
+            raise InputError(
+                f"The values of column {name!r} cannot be compared ({error}). "
+                "Convert it to numbers or text."
+            ) from None
 
     def numbers(self, name: str) -> Floats:
         if self.is_text(name):
@@ -87,7 +107,9 @@ class Table:
         return self.is_text(name) or isinstance(self.frame[name].dtype, pd.CategoricalDtype)
 
     def empty(self, name: str) -> Booleans:
-        return pd.isna(self[name])
+        if name not in self._empty:
+            self._empty[name] = pd.isna(self[name])
+        return self._empty[name]
 
     def levels(self, name: str, rows: Booleans | slice = slice(None)) -> tuple[Any, ...]:
         return sorted_labels(pd.Series(self[name][rows]).dropna().unique())
@@ -111,6 +133,18 @@ class Table:
     def refuse_empty(self, name: str, rows: Booleans, advice: str) -> None:
         if (empty := self.empty(name) & rows).any():
             raise InputError(f"Column {name!r} is missing for {self.name_rows(empty)}. {advice}")
+
+
+def _holds_text(cells: pd.Series) -> bool:
+    """Whether any of a column's recorded cells is text; the others must be numbers."""
+    kind = pd.api.types.infer_dtype(cells)
+    if kind in _NUMERIC or kind == "string":
+        return kind == "string"
+    if not all(isinstance(cell, str | int | float) for cell in cells):
+        raise InputError(
+            f"Column {cells.name!r} holds {kind} values. Convert it to numbers or text."
+        )
+    return any(isinstance(cell, str) for cell in cells)
 
 
 def indicators(values: np.ndarray, name: str) -> Floats:

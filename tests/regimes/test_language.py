@@ -14,6 +14,7 @@ from bayesdtr.regimes.stage import Stage
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.errors import InputError
+from bayesdtr.search.parameters import Choice
 from bayesdtr.search.space import Space
 
 _rng = np.random.default_rng(0)
@@ -79,6 +80,32 @@ def test_backticks_quote_names_but_not_inside_labels():
     assert compute("`odd name` == '`x`'", data).tolist() == [1, 0]
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_comment_ends_with_its_line(newline):
+    data = pd.DataFrame({"x": [1, 1, 0], "g": ["#1", "#2", "#1"]})
+    assert compute(f"x > p  # it's high{newline} and g == '#1'", data).tolist() == [1, 0, 0]
+
+
+def test_a_name_keeps_its_micro_sign():
+    name = "\N{MICRO SIGN}g"
+    data = pd.DataFrame({name: [-2.0, 3.0]})
+    assert compute(f"{name} > p", data).tolist() == [0, 1]
+    blocks = Formula(f"0 + abs({name})", Layout(), 0).blocks([Table(data)], np.ones(2, bool))
+    assert np.hstack(list(blocks.values())).tolist() == [[2], [3]]
+
+
+def test_zero_times_infinity_is_unknown_rather_than_false():
+    data = pd.DataFrame({"x": [0, 1]})
+    np.testing.assert_array_equal(compute("p * (1 / x) >= 0", data, p=0), [np.nan, 1])
+    np.testing.assert_array_equal(compute("p * (1 / x) > 1", data, p=0.5), [1, 0])
+
+
+def test_the_nesting_limit_is_the_stated_one():
+    np.testing.assert_array_equal(compute("-" * 100 + "x"), DATA["x"])
+    with pytest.raises(InputError, match="nests more than 100"):
+        compute("-" * 101 + "x")
+
+
 @pytest.mark.parametrize("setting", ["rule", "propensity", "eligible", "outcome_model"])
 @pytest.mark.parametrize(
     "template",
@@ -99,7 +126,8 @@ def test_text_never_runs_as_python(setting, template, tmp_path):
         ("x = 1", "Compare with '=='"),
         ("x.real > 1", "not allowed"),
         ("x > " + "1" * 2000, "limit is 2,000"),
-        ("-" * 150 + "x", "nests more than 100"),
+        ("(" * 300 + "x" + ")" * 300, "nests more than 100.*as a column"),
+        (f"{'x + ' * 50}p in ({'1, ' * 50})", "2,500 operations.*as a column"),
         ("0 < (0 < x < 1) < 2", "cannot hold another"),
     ],
 )
@@ -142,6 +170,10 @@ def test_formulas_span_what_formulaic_builds(text):
         ("bs(x, df=1000)", "whole numbers"),
         ("*".join(f"x{i}" for i in range(40)), "expands beyond"),
         ("x +", "Cannot read"),
+        ("exp(300 * `odd name`)", "not a finite number within"),
+        ("x + " * 500 + "x", "limit is 2,000.*as a column"),
+        ("I(" * 300 + "x" + ")" * 300, "nests more than 100.*as a column"),
+        (f"I({'-' * 1900}x)", "nests more than 100.*as a column"),
     ],
 )
 def test_bad_formulas(text, message):
@@ -166,3 +198,47 @@ def test_any_text_ends_in_a_value_or_an_input_error(setting, text):
     except InputError:
         return
     assert np.isfinite(value)
+
+
+GAPPY = DATA.assign(zero=0, gap=DATA["x"].where(DATA["g"] != "w"), word=DATA["g"].shift())
+expressions = st.recursive(
+    st.sampled_from(["x", "p", "arm", "g", "zero", "gap", "word", "0", "1", "1e299", "'u'"]),
+    lambda inner: (
+        joined("({} {} {})", inner, st.sampled_from([*"+-*/%<&", "**", "//", "==", "or"]), inner)
+        | joined("{}({})", st.sampled_from(["-", "not ", "~", "log", "exp", "sin"]), inner)
+        | joined("({} if {} else {})", inner, inner, inner)
+        | joined("({} in ({}, 1))", inner, inner)
+        | joined("min({}, {}, 1)", inner, inner)
+    ),
+    max_leaves=4,
+)
+factors = joined(
+    "{}({}{})",
+    st.sampled_from(["I", "C", "scale", "poly", "bs", "cr"]),
+    st.sampled_from(["x", "g", "a", "zero", "gap", "x > 0", "1", "exp(9 * x)"]),
+    st.sampled_from(["", "", ", 4"]),
+)
+formulas = st.recursive(
+    st.sampled_from(["0", "1", "x", "g", "zero", "gap"]) | factors,
+    lambda inner: (
+        joined("({} {} {})", inner, st.sampled_from("++-*:/"), inner) | joined("({})**2", inner)
+    ),
+    max_leaves=3,
+)
+
+
+@quick
+@given(
+    st.fixed_dictionaries({"rule": expressions | joined("1 if {} else 0", expressions)})
+    | st.dictionaries(st.sampled_from(["propensity", "outcome_model"]), formulas, min_size=1),
+    st.sampled_from([None, "g != 'w'"]),
+)
+@pytest.mark.filterwarnings("ignore::bayesdtr.runtime.errors.BayesDTRWarning")
+def test_well_formed_text_ends_in_values_or_an_input_error(texts, eligible):
+    stage = Stage("a", **{"rule": "x > p", "propensity": "1"} | texts, eligible=eligible)
+    try:
+        study = Study(GAPPY, "y", [stage], {"p": (-1, 1), "arm": Choice([0, 1])})
+        values = study.estimate({"p": [-1, 0], "arm": [0, 1]})
+    except InputError:
+        return
+    assert np.isfinite(values).all()

@@ -57,7 +57,8 @@ class Quantity:
 
 
 def fixed(value: Any, kind: Kind) -> Quantity:
-    gaps = bool(np.any(pd.isna(value)))
+    # An infinity, as from 1 / 0, becomes unknown when it meets a parameter that is 0.
+    gaps = bool(np.any(pd.isna(value) if kind == "text" else ~np.isfinite(value)))
     value = np.asarray(value, dtype=bool if kind == "condition" and not gaps else None)
     return Quantity(lambda _: value, kind, gaps=gaps)
 
@@ -131,13 +132,11 @@ class Compiler:
         return np.broadcast_to(part.at(None), size)
 
     def _named(self, name: str) -> Quantity:
-        parameters = self.space.names if self.space else ()
-        if self.space and name in parameters:
+        if self.space and name in self.space.names:
             return _parameter(self.space, name)
-        if name not in self.table:
+        if name not in self.table:  # a stage's names, parameters included, are checked before this
             raise InputError(
-                f"{name!r} is not a column{' or a parameter' * (self.space is not None)}. "
-                f"{suggest(name, [*parameters, *self.table.frame.columns])} "
+                f"{name!r} is not a column. {suggest(name, self.table.frame.columns)} "
                 "If it is a label, put it in quotes."
             )
         return fixed(self.table[name][self.rows], "text" if self.table.is_text(name) else "number")
@@ -146,9 +145,7 @@ class Compiler:
         parts = [self.number(operand) for operand in operands]
         if len(parts) > 2:
             return combine(lambda *values: reduce(ufunc, values), parts, "number")
-        if ufunc in _ALWAYS_DEFINED:
-            return combine(ufunc, parts, "number")
-        return combine(partial(_quietly, ufunc), parts, "number", gaps=True)
+        return combine(partial(_quietly, ufunc), parts, "number", gaps=ufunc not in _ALWAYS_DEFINED)
 
     def _compare(self, left: ast.expr, relation: np.ufunc, right: ast.expr) -> Quantity:
         if relation not in (np.equal, np.not_equal):

@@ -16,7 +16,7 @@ from formulaic.transforms import TRANSFORMS
 from bayesdtr.regimes.language import syntax
 from bayesdtr.regimes.language.expressions import Compiler
 from bayesdtr.regimes.layout import Layout
-from bayesdtr.regimes.table import Table, indicators
+from bayesdtr.regimes.table import MAX_MAGNITUDE, Table, indicators
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.errors import InputError
 
@@ -63,13 +63,13 @@ class Factor:
 
     def _refuse_undefined(self, values: Floats, table: Table, rows: Booleans) -> None:
         undefined = rows.copy()
-        undefined[rows] = ~np.isfinite(values)
+        undefined[rows] = ~(abs(values) <= MAX_MAGNITUDE)
         for name in syntax.names(self.tree):
             undefined &= ~table.empty(name)
         if undefined.any():
             raise InputError(
-                f"{self.text} is not a finite number for {table.name_rows(undefined)}. "
-                "Shift the column, or use another transformation."
+                f"{self.text} is not a finite number within ±{MAX_MAGNITUDE:g} for "
+                f"{table.name_rows(undefined)}. Shift the column, or use another transformation."
             )
 
     def _transformed(self, values: Floats, observed: int) -> Floats:
@@ -100,7 +100,7 @@ class Formula:
         self.text = text
         self.terms = [
             [
-                _read_factor(factor, layout, stage)
+                _read_factor(factor, text, layout, stage)
                 for factor in term.factors
                 if factor.eval_method.value != "literal"
             ]
@@ -145,6 +145,7 @@ def _expand(text: str) -> list[Any]:
     except InputError:
         raise
     except (FormulaicError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        syntax.refuse_overflow(error)
         reason = str(error).partition("\n")[0]
         raise InputError(f"Cannot read the formula {text!r}: {reason}") from None
     except (AttributeError, IndexError, KeyError, TypeError, StopIteration):
@@ -183,9 +184,9 @@ def _check_size(count: float) -> None:
         raise InputError(f"The formula expands beyond {MAX_COLUMNS:,} columns. Use fewer products.")
 
 
-def _read_factor(factor: Any, layout: Layout, stage: int) -> Factor:
+def _read_factor(factor: Any, formula: str, layout: Layout, stage: int) -> Factor:
     text = factor.expr
-    tree = ast.Name(text) if factor.eval_method.value == "lookup" else syntax.parse(text)
+    tree = ast.Name(text) if factor.eval_method.value == "lookup" else syntax.parse(text, formula)
     match tree:
         case ast.Call(ast.Name(id=name), [argument, *rest], keywords) if name in _TRANSFORMS:
             options = _read_options(name, rest, keywords)

@@ -4,6 +4,7 @@ import ast
 import copy
 import keyword
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from bayesdtr.runtime.errors import InputError, suggest
 
 MAX_LENGTH = 2_000
 MAX_DEPTH = 100
+MAX_REPEATED = 2_000  # operations on the left of 'in', times the items on its right
 
 # The fewest and the most arguments of each function.
 FUNCTIONS = dict.fromkeys(
@@ -20,7 +22,8 @@ FUNCTIONS = dict.fromkeys(
     (1, 1),
 ) | {"min": (2, 20), "max": (2, 20)}
 
-_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]+)`""")
+_LABEL_NAME_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]+)`|#.*""")
+_TOO_DEEP = f"The text nests more than {MAX_DEPTH} operations. Compute part of it as a column."
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv)
 _ALLOWED = (
     "Use columns, parameters, numbers, quoted labels, arithmetic, comparisons, 'and', 'or', "
@@ -38,22 +41,31 @@ def check_length(text: object) -> None:
         )
 
 
-def parse(text: str) -> ast.expr:
-    """The unchecked syntax tree of `text`, in which backticks quote odd names."""
+def refuse_overflow(error: Exception) -> None:
+    """Parsers give up on very deep text before its depth can be measured."""
+    if isinstance(error, RecursionError | MemoryError) or "too many nested" in str(error):
+        raise InputError(_TOO_DEEP) from None
+
+
+def parse(text: str, within: str = "") -> ast.expr:
+    """The unchecked syntax tree of `text`, in which backticks quote odd names. `within` is the
+    formula, if any, that it was taken from."""
     check_length(text)
-    quoted: dict[str, str] = {}
+    # Python's parser changes some letters, such as the micro sign in a column's name.
+    written = {unicodedata.normalize("NFKC", x): x for x in re.findall(r"\w+", within or text)}
 
     def stand_in(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[1]
-        quoted[alias := f"_quoted_name_{len(quoted)}_"] = match[2]
+        if not match[2]:
+            return match[1] or ""  # a comment would hide the lines that are joined to it
+        written[alias := f"_quoted_name_{len(written)}_"] = match[2]
         return f" {alias} "
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            source = _QUOTED.sub(stand_in, text).replace("\n", " ").strip()
+            source = re.sub(r"[\r\n]", " ", _LABEL_NAME_OR_COMMENT.sub(stand_in, text)).strip()
             tree = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        refuse_overflow(error)
         raise InputError(
             f"Cannot read {text!r}: {getattr(error, 'msg', error)}. "
             "Compare with '==', quote labels, and put `backticks` around odd column names."
@@ -61,7 +73,7 @@ def parse(text: str) -> ast.expr:
     _check_depth(tree)
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
-            node.id = quoted.get(node.id, node.id)
+            node.id = written.get(node.id, node.id)
     return tree
 
 
@@ -69,10 +81,14 @@ def _check_depth(tree: ast.AST) -> None:
     level = [tree]
     for _ in range(MAX_DEPTH):
         level = [child for node in level for child in ast.iter_child_nodes(node)]
-    if level:
-        raise InputError(
-            f"The text nests more than {MAX_DEPTH} operations. Compute part of it as a column."
-        )
+    if any(map(_is_operation, level)):
+        raise InputError(_TOO_DEEP)
+
+
+def _is_operation(node: ast.AST) -> bool:
+    return isinstance(node, ast.expr | ast.keyword) and not isinstance(
+        node, ast.Name | ast.Constant
+    )
 
 
 def read(text: str, layout: Layout, stage: int) -> ast.expr:
@@ -111,7 +127,8 @@ def checked(node: ast.expr, layout: Layout, stage: int) -> ast.expr:
         case ast.Compare(left, ops, rights):
             _check_repeated_operands(node)
             pairs = zip([left, *rights], ops, rights, strict=False)
-            return ast.BoolOp(ast.And(), [_comparison(*pair, check) for pair in pairs])
+            links = [_comparison(*pair, check) for pair in pairs]
+            return ast.BoolOp(ast.And(), links) if len(links) > 1 else links[0]
         case ast.Call(func=ast.Name(id="lag")):
             return _lagged(node, layout, stage)
         case ast.Call(
@@ -125,7 +142,7 @@ def checked(node: ast.expr, layout: Layout, stage: int) -> ast.expr:
 def _bracketed(node: ast.expr) -> ast.expr:
     # `x > 1 & y > 2` compares x with `1 & y`, which nobody means.
     negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
-    if not (negated or isinstance(node, ast.BoolOp)):
+    if not (negated or isinstance(node, ast.BoolOp | ast.Compare)):
         raise InputError("Write 'and', 'or' and 'not' in place of '&', '|' and '~'.")
     return node
 
@@ -152,6 +169,11 @@ def _comparison(
     if not isinstance(right, ast.Tuple | ast.List | ast.Set) or not right.elts:
         raise InputError(f"'in' needs a list, as in x in (1, 2); got {unparse(right)!r}.")
     subject = check(left)
+    if (work := sum(map(_is_operation, ast.walk(subject))) * len(right.elts)) > MAX_REPEATED:
+        raise InputError(
+            f"'in' repeats its left side for each item, which makes {work:,} operations; the limit "
+            f"is {MAX_REPEATED:,}. Compute the left side as a column."
+        )
     found = ast.BoolOp(ast.Or(), [ast.Compare(subject, [ast.Eq()], [check(x)]) for x in right.elts])
     return found if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), found)
 
