@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesdtr.regimes.table import Table, plain
+from bayesdtr.regimes.table import Table, as_frame, plain
 from bayesdtr.runtime.errors import InputError
 
 
@@ -40,10 +40,10 @@ class Layout:
                 f"Column {time!r} has {len(times)} values ({list(times[:10])}) but there are "
                 f"{len(treatments)} stages. Give one Stage for each value, in order."
             )
-        patients = data.groupby(id, observed=True)
         for name in per_patient:
-            Table(data).require(name)
-            if (changes := patients[name].nunique() > 1).any():
+            values = pd.Series(Table(data).groups(name), data[id])
+            patients = values[values >= 0].groupby(level=0, observed=True)
+            if (changes := patients.min() < patients.max()).any():
                 raise InputError(
                     f"Column {name!r} differs between the rows of {id} {changes.idxmax()}. "
                     "Repeat one value for each patient, or leave all rows but one empty."
@@ -73,8 +73,7 @@ class Layout:
                 f"but the study's stages are at {list(self.times)}."
             )
         varying = [name for name in self.varying if name in data]
-        fixed = data.drop(columns=varying).groupby(self.id, observed=True).first()
-        fixed[self.id] = fixed.index
+        fixed = _first_recorded(data.drop(columns=varying).reset_index(drop=True), self.id)
         visits = [
             data[data[self.time] == time]
             .set_index(self.id)[varying]
@@ -82,14 +81,21 @@ class Layout:
             .add_suffix(f"[{time}]")
             for time in self.times
         ]
-        return pd.concat([fixed, *visits], axis=1)
+        return as_frame(pd.concat([fixed, *visits], axis=1), "With one row per patient, the table")
+
+
+def _first_recorded(data: pd.DataFrame, id: str) -> pd.DataFrame:
+    """Like `groupby(id).first()`, which fails on some dtypes even if the study never uses them."""
+    rows = data.notna().groupby(data[id], observed=True).idxmax()
+    return pd.concat([data[x].iloc[rows[x]].set_axis(rows.index) for x in data], axis=1)
 
 
 def _check_keys(data: pd.DataFrame, keys: list[str]) -> None:
     for key in keys:
-        Table(data).require(key)
-        if (empty := data[key].isna().to_numpy()).any():
+        if (empty := Table(data).groups(key) < 0).any():
             raise InputError(f"Column {key!r} is missing in {empty.sum():,} rows. Fill it in.")
+        if data[key].dtype == "float16":
+            raise InputError(f"Column {key!r} is float16, which cannot label rows. Use integers.")
     if (repeated := data.duplicated(keys).to_numpy()).any():
         first = " and ".join(f"{key} {data[key][repeated].iloc[0]}" for key in keys)
         raise InputError(
@@ -111,5 +117,5 @@ def _ordered_times(column: pd.Series) -> tuple[Any, ...]:
 def _repeats(column: pd.Series, at_start: pd.Series) -> bool:
     """Whether every recorded cell repeats the patient's first row."""
     recorded = column.notna().to_numpy()
-    first = at_start[recorded]
-    return bool(first.notna().all() and (column[recorded].to_numpy() == first.to_numpy()).all())
+    cells = column[recorded]
+    return cells.equals(at_start[recorded].set_axis(cells.index))

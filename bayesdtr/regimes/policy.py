@@ -157,9 +157,9 @@ class Policy:
             if name and name not in patients:
                 raise InputError(f"The patients have a column {column!r}. Rename it {name!r}.")
         if (time := self.layout.time) is not None:
-            stage = patients[time].map(self.layout.times.index).astype(int)
-            first = stage.groupby(patients[self.layout.id], observed=True).min()
-            if self.stages[0].eligible is None and (late := first > 0).any():
+            later = patients[time] != self.layout.times[0]
+            late = later.groupby(patients[self.layout.id], observed=True).all()
+            if self.stages[0].eligible is None and late.any():
                 raise InputError(
                     f"{self.layout.id} {late.idxmax()} has no row for {time} "
                     f"{self.layout.times[0]!r}. Give each patient's earlier rows too."

@@ -315,10 +315,12 @@ def _read_weights(table: Table, name: str | None) -> Floats:
 def _read_clusters(table: Table, name: str | None) -> Integers | None:
     if name is None:
         return None
-    codes, labels = pd.factorize(table.frame[name], sort=True)
+    codes = table.groups(name)
     if (codes < 0).any():
-        raise InputError(f"The cluster {name!r} is missing for {table.name_rows(codes < 0)}.")
-    if len(labels) < 2:
+        raise InputError(
+            f"The cluster {name!r} is missing for {table.name_rows(codes < 0)}. Fill it in."
+        )
+    if not codes.any():
         raise InputError(f"Column {name!r} has one cluster; the bootstrap needs several.")
     return codes
 

@@ -35,6 +35,10 @@ def without(column, rows=(3, 17)):
         ({"data": DATA.assign(y=2)}, "is constant"),
         ({"data": DATA.assign(y="high")}, "must hold numbers"),
         ({"data": DATA.assign(x1=np.inf)}, "infinite"),
+        ({"data": DATA.assign(x1=DATA["x1"] * 1e200)}, r"beyond ±1e\+100"),
+        ({"data": DATA.assign(x1=pd.Series([10**400] * 300, dtype=object))}, "beyond"),
+        ({"data": pd.concat({"all": DATA}, axis=1)}, "2 levels of column names"),
+        ({"data": DATA.assign(sex=[[1]] * 300), "cluster": "sex"}, "cannot be compared"),
         ({"data": DATA.assign(x1=pd.Timestamp("2020"))}, "Convert it"),
         ({"data": DATA.assign(a1=DATA["x1"])}, "limit is 50"),
         ({"data": without("y")}, r"missing for 2 patients \(index 3, 17\).*censoring="),
@@ -56,6 +60,7 @@ def without(column, rows=(3, 17)):
         ({"first": {"rule": lambda data, cut: data["x2"] > cut}}, "known before"),
         ({"first": {"rule": lambda data, cut: data.y > cut}}, "known before"),
         ({"first": {"rule": lambda cut: [0, 1]}}, "one arm for each"),
+        ({"first": {"rule": lambda cut: [pd.NA, 1] * 150}}, "undefined for 150 patients"),
         ({"first": {"propensity": None}}, "needs propensity="),
         ({"first": {"propensity": "x1 + cut"}}, "is a parameter"),
         ({"first": {"propensity": Known({0: 0.5, 1: 0.6})}}, "do not add up to 1"),
@@ -110,6 +115,12 @@ def test_nullable_and_categorical_columns():
     assert build(data).estimate({"cut": 0}) == pytest.approx(build().estimate({"cut": 0}).item())
 
 
+def test_booleans_among_numbers_are_numbers():
+    data = DATA.assign(x1=[True, *DATA["x1"][1:]], y=[False, *DATA["y"][1:]])
+    expected = build(data.astype({"x1": float, "y": float})).estimate({"cut": 0})
+    assert build(data).estimate({"cut": 0}) == expected
+
+
 def test_clusters_share_a_weight_times_the_sampling_weight():
     data = DATA.assign(site=np.arange(300) // 3, w=[1, 2, 4] * 100)
     study = build(data, cluster="site", weights="w")
@@ -137,8 +148,26 @@ def test_long_and_wide_tables_agree(estimator):
 
 
 @pytest.mark.parametrize(
+    "change",
+    [
+        lambda t: t.set_index(["id", "visit"], drop=False),
+        lambda t: t.assign(scan=[np.zeros(2)] * len(t), phase=1j),
+        lambda t: t.assign(y=t["y"].where(t["visit"] == 2)),
+        lambda t: t.astype({"visit": pd.CategoricalDtype([1, 2, 3], ordered=True)}),
+    ],
+)
+def test_a_long_table_s_form_does_not_matter(change):
+    table, stages = change(long_form(DATA)), [Stage("a", rule="x > cut", propensity="x")] * 2
+    study = Study(table, "y", stages, {"cut": (-1, 1)}, id="id", time="visit")
+    expected = build(second={"propensity": "x2"}).estimate({"cut": 0}).item()
+    assert study.estimate({"cut": 0}) == pytest.approx(expected)
+    assert (study.policy.next_treatment(table, np.zeros((1, 1))).stage == -1).all()
+
+
+@pytest.mark.parametrize(
     ("change", "rule", "message"),
     [
+        (lambda t: t.assign(**{"x[1]": 0}), "x > 0", r"more than one column named 'x\[1\]'"),
         (lambda t: pd.concat([t, t[:1]]), "x > 0", "More than one row"),
         (lambda t: t.assign(y=t["x"]), "x > 0", "differs between the rows"),
         (lambda t: t.astype({"visit": str}), "x > 0", "number the stages"),
