@@ -41,7 +41,7 @@ class Layout:
                 f"{len(treatments)} stages. Give one Stage for each value, in order."
             )
         for name in per_patient:
-            values = pd.Series(Table(data).groups(name), data[id])
+            values = pd.Series(Table(data).groups(name, sort=False), data[id])
             patients = values[values >= 0].groupby(level=0, observed=True)
             if (changes := patients.min() < patients.max()).any():
                 raise InputError(

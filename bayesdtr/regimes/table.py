@@ -83,11 +83,11 @@ class Table:
             )
         return numbers
 
-    def groups(self, name: str) -> Integers:
-        """Each row's position among the sorted values of a column of identifiers; -1 if empty."""
+    def groups(self, name: str, *, sort: bool = True) -> Integers:
+        """Each row's position among a column's distinct values, of any type; -1 if empty."""
         self.require(name)
         try:
-            return pd.factorize(self.frame[name], sort=True)[0]
+            return pd.factorize(self.frame[name], sort=sort)[0]
         except TypeError as error:
             raise InputError(
                 f"The values of column {name!r} cannot be compared ({error}). "
