@@ -3,21 +3,25 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from bayesdtr.runtime.errors import InputError
-from bayesdtr.tables.layout import Row, table_from_rows
+from bayesdtr.tables.cells import Cells, matches, trimmed
+from bayesdtr.tables.layout import Body, Row, body_from_rows, find_header, table_from_body
 from bayesdtr.tables.options import Options, require_size
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 200
-_SAMPLE_CHARACTERS = 2_000_000
+_SAMPLE_BYTES = 2_000_000
 _ENCODING_ADVICE = (
     'Set encoding=: Excel on Windows saves "cp1252" in Western languages, '
     'and its Unicode text is "utf-16".'
@@ -25,37 +29,48 @@ _ENCODING_ADVICE = (
 
 
 def read_delimited(path: Path, options: Options) -> pd.DataFrame:
-    text = _text(path, options.encoding or "utf-8")
+    text = _as_utf8(path, options.encoding or "utf-8")
     # Excel reads a first line such as "sep=;" as naming the separator.
-    stated = re.match(r"sep=(.)\n", text)
+    stated = re.match(rb'sep=([^"\n][\x80-\xbf]*)\n', text)
     text = text[stated.end(1) :] if stated else text
-    separator = options.separator or (stated[1] if stated else _separator(text, options))
-    lines = text.count("\n") + 1
-    require_size(lines, text.count(separator) // lines + 1)
-    rows = _rows(text, separator, options)
-    return table_from_rows(rows, options, usual_mark="." if separator == "," else None)
+    separator = options.separator or (stated[1].decode() if stated else _separator(text, options))
+    lines = _count(text, "\n") + (not text.endswith(b"\n"))
+    require_size(lines, _count(text, separator) // lines + 1)
+    header, first, later = find_header(_rows(text, separator, options), options)
+    body = _even_body(text, separator, len(header.cells), first.number, options.last_row)
+    body = body or body_from_rows(header, [first, *later])
+    return table_from_body(header, body, options, usual_mark="." if separator == "," else None)
 
 
-def _text(path: Path, encoding: str) -> str:
+def _as_utf8(path: Path, encoding: str) -> bytes:
+    """The file's text, with every line ended by a line feed."""
     try:
-        text = path.read_text(encoding).removeprefix("\ufeff")
+        text = path.read_bytes()
+        if not (encoding == "utf-8" and text.isascii()):
+            text = text.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"Line {line} is not {encoding} text. {_ENCODING_ADVICE}") from None
     except (LookupError, ValueError):
         raise InputError(f"encoding={encoding!r} is not known. {_ENCODING_ADVICE}") from None
-    if "\0" in text:
+    if b"\0" in text:
         raise InputError(f"It is not {encoding} text. {_ENCODING_ADVICE}")
-    return text
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
-def _separator(text: str, options: Options) -> str:
+def _count(text: bytes, mark: str) -> int:
+    """By the mark's last byte, which NumPy counts several times quicker than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == mark.encode()[-1]))
+
+
+def _separator(text: bytes, options: Options) -> str:
     """The one that splits the most rows into equally many cells."""
-    if not text.strip():
+    top = text[:_SAMPLE_BYTES].decode(errors="ignore")
+    if not top.strip():
         return ","
     agreeing = {}
     for separator in _SEPARATORS:
-        sample = io.StringIO(text[:_SAMPLE_CHARACTERS])
+        sample = io.StringIO(top)
         start = (options.header_row or 1) - 1
         lines = islice(sample, start, options.last_row)
         widths: Counter[int] = Counter()
@@ -75,9 +90,48 @@ def _separator(text: str, options: Options) -> str:
     )
 
 
-def _rows(text: str, separator: str, options: Options) -> Iterator[Row]:
+def _even_body(
+    text: bytes, separator: str, width: int, first_row: int, last_row: int | None
+) -> Body | None:
+    """The rows as Arrow splits them, if each is one line of `width` cells with orderly quotes.
+
+    Arrow is many times quicker than `csv`, but passes over stray quotes and cites no rows.
+    """
+    if separator not in _SEPARATORS:
+        return None
+    stop = len(text) if last_row is None else _end_of_line(text, last_row)
+    block = pa.py_buffer(text)[_end_of_line(text, first_row - 1) : stop]
+    cell = rf'''("([^"\n]|"")*"|[^"{separator}\n]*)'''
+    orderly = rf"{cell}([{separator}\n]{cell})*"
+    if b'"' in text and not matches(pa.array([memoryview(block)], pa.binary()), orderly).all():
+        return None
+    names = list(map(str, range(width)))
+    try:
+        table = pyarrow.csv.read_csv(
+            block,
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    stored = np.zeros(len(table), dtype=bool)
+    columns = [Cells(trimmed(each.combine_chunks()), stored) for each in table]
+    kept = ~np.logical_and.reduce([cells.blank for cells in columns])
+    return Body(first_row + np.flatnonzero(kept), [cells.where(kept) for cells in columns])
+
+
+def _end_of_line(text: bytes, number: int) -> int:
+    lines = io.BytesIO(text)
+    deque(islice(lines, number), maxlen=0)
+    return lines.tell()
+
+
+def _rows(text: bytes, separator: str, options: Options) -> Iterator[Row]:
     number = first = options.header_row or 1
-    lines = islice(io.StringIO(text), first - 1, options.last_row)
+    lines = map(bytes.decode, islice(io.BytesIO(text), first - 1, options.last_row))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:

@@ -13,7 +13,8 @@ def settle_labels(table: pd.DataFrame, options: Options) -> pd.DataFrame:
     """Compose accents as keyboards type them, and refuse a label spelt in two ways."""
     for name in table:
         if pd.api.types.infer_dtype(table[name]) == "string":
-            table[name] = table[name].str.normalize("NFC")
+            if not table[name].str.isascii().all():  # normalizing is slow
+                table[name] = table[name].str.normalize("NFC")
             if name in options.named and name not in options.types:
                 _refuse_two_spellings(name, table[name])
     return table

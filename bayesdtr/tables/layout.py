@@ -1,20 +1,24 @@
 """Where the table lies among the rows of a text file or a sheet."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bayesdtr.runtime.errors import InputError
+from bayesdtr.tables.cells import Cell, Cells, as_text, matches
 from bayesdtr.tables.names import column_names, fold
+from bayesdtr.tables.notation import look_numeric
 from bayesdtr.tables.options import Options
-from bayesdtr.tables.values import Cell, as_text, looks_numeric, parse_columns
+from bayesdtr.tables.values import parse_columns
 
 _HEADER_SEARCH = 100
-_SUMMARY = re.compile(
-    r"((grand|sub) ?-?)?totals?\b|(sum|mean|average|median|sd|count|overall)\W*$", re.IGNORECASE
+_SUMMARY = (
+    r"(?is)((grand|sub) ?-?)?totals?([^\pL\pN_].*)?"
+    r"|(sum|mean|average|median|sd|count|overall)[^\pL\pN_]*"
 )
 
 
@@ -33,29 +37,55 @@ class Row(NamedTuple):
         return f"Row {self.number} ({shown}{', ...' if len(self.filled) > 3 else ''})"
 
 
-def table_from_rows(rows: Iterable[Row], options: Options, usual_mark: str | None) -> pd.DataFrame:
-    """`usual_mark` is the decimal mark to assume if no number shows which it is."""
-    kept = [row for row in rows if row.cells.count("") < len(row.cells)]
-    if not kept:
+class Body(NamedTuple):
+    """The rows below the header that are not empty, by column."""
+
+    numbers: np.ndarray
+    columns: list[Cells]
+
+    def row(self, place: int) -> Row:
+        return Row(int(self.numbers[place]), [each.texts[place].as_py() for each in self.columns])
+
+
+def find_header(rows: Iterable[Row], options: Options) -> tuple[Row, Row, Iterator[Row]]:
+    """The header, the first row with content below it, and the later ones, still unread."""
+    kept = (row for row in rows if row.cells.count("") < len(row.cells))
+    if options.header_row is not None:
+        kept = (row for row in kept if row.number >= options.header_row)
+    top = list(islice(kept, _HEADER_SEARCH))
+    if not top and options.header_row is None:
         raise InputError("It is empty. Check that this is the right file.")
-    header = _header(kept[:_HEADER_SEARCH] if options.header_row is None else kept, options)
-    body = [row for row in kept if row.number > header.number]
-    if not body:
+    header = _header(top, options)
+    below = chain(top[top.index(header) + 1 :], kept)
+    if (first := next(below, None)) is None:
         raise InputError(
             f"{header} is taken as the header, and no patients follow it. "
             "Check the file, header_row= and last_row=."
         )
-    _check_widths(header, body)
+    return header, first, below
+
+
+def body_from_rows(header: Row, rows: list[Row]) -> Body:
+    _check_widths(header, rows)
+    width = min(len(header.cells), len(rows[0].cells))
+    columns = [Cells.of([row.cells[place] for row in rows]) for place in range(width)]
+    return Body(np.array([row.number for row in rows]), columns)
+
+
+def table_from_body(
+    header: Row, body: Body, options: Options, usual_mark: str | None
+) -> pd.DataFrame:
+    """`usual_mark` is the decimal mark to assume if no number shows which it is."""
     _check_rows_are_patients(header, body, options)
     # Spreadsheets leave columns with neither a name nor values.
     columns = [
         (as_text(title), cells)
-        for title, *cells in zip(header.cells, *(row.cells for row in body), strict=False)
-        if title != "" or cells.count("") < len(cells)
+        for title, cells in zip(header.cells, body.columns, strict=False)
+        if title != "" or not cells.blank.all()
     ]
     names = column_names([title for title, _ in columns], options)
     named = {name: cells for name, (_, cells) in zip(names, columns, strict=True)}
-    return parse_columns(named, [row.number for row in body], options, usual_mark)
+    return parse_columns(named, body.numbers, options, usual_mark)
 
 
 def _header(rows: list[Row], options: Options) -> Row:
@@ -67,13 +97,13 @@ def _header(rows: list[Row], options: Options) -> Row:
             f"Row {options.header_row} is empty. Correct header_row=; it counts from 1."
         )
     wanted = {fold(name) for name in options.named}
-    matches = [len(wanted & {fold(as_text(cell)) for cell in row.cells}) for row in rows]
+    hits = [len(wanted & {fold(as_text(cell)) for cell in row.cells}) for row in rows]
     width = max(len(row.filled) for row in rows)
     wide = [row for row in rows if len(row.filled) > width / 2]
-    header = rows[matches.index(max(matches))] if max(matches) > 1 else wide[0]
+    header = rows[hits.index(max(hits))] if max(hits) > 1 else wide[0]
     for row in wide:
-        numeric = any(map(looks_numeric, row.filled))
-        if numeric and (row.number < header.number or (row is header and max(matches) < 2)):
+        doubtful = row.number < header.number or (row is header and max(hits) < 2)
+        if doubtful and look_numeric(Cells.of(row.filled).texts).any():
             raise InputError(
                 f"{row} holds numbers, yet no header comes before it. Add a row of column names, "
                 "or say which row has them with header_row=."
@@ -101,24 +131,34 @@ def _check_widths(header: Row, body: list[Row]) -> None:
         )
 
 
-def _check_rows_are_patients(header: Row, body: list[Row], options: Options) -> None:
+def _check_rows_are_patients(header: Row, body: Body, options: Options) -> None:
     margin = next(place for place, title in enumerate(header.cells) if title != "")
-    labels = Counter(row.cells[margin] for row in body)
-    for row in body:
-        if row.cells == header.cells:
-            raise InputError(f"{row} repeats the header. Remove it, or set header_row=.")
-        label = row.cells[margin]
+    labels, last = body.columns[margin], len(body.numbers) - 1
+    _refuse_repeated_header(header, body)
+    places = np.flatnonzero(matches(labels.texts, _SUMMARY))
+    summaries = labels.texts.take(places).to_pylist()
+    counts = Counter(summaries)
+    for place, label in zip(places, summaries, strict=True):
         # A label that recurs is a category, like "total" and "partial" knee replacement.
-        summary = isinstance(label, str) and labels[label] == 1 and _SUMMARY.match(label)
-        subtotal = isinstance(label, str) and fold(label) in ("subtotal", "sub-total")
-        if subtotal or (summary and (options.last_row is None or row is not body[-1])):
-            raise _not_a_patient(row, "a summary")
-    last = body[-1]
-    if options.last_row is None and len(body) > 1:
-        if len(last.filled) == 1 and len(header.filled) > 2:
-            raise _not_a_patient(last, "a note")
-        if last.cells[margin] == "" and labels[""] == 1:
-            raise _not_a_patient(last, "a summary, as no other row lacks its first cell,")
+        summary = counts[label] == 1 and (options.last_row is None or place != last)
+        if summary or label.casefold() in ("subtotal", "sub-total"):
+            raise _not_a_patient(body.row(int(place)), "a summary")
+    if options.last_row is None and last:
+        row = body.row(last)
+        if len(row.filled) == 1 and len(header.filled) > 2:
+            raise _not_a_patient(row, "a note")
+        if row.cells[margin] == "" and labels.blank.sum() == 1:
+            raise _not_a_patient(row, "a summary, as no other row lacks its first cell,")
+
+
+def _refuse_repeated_header(header: Row, body: Body) -> None:
+    repeats = np.ones(len(body.numbers), dtype=bool)
+    for title, cells in zip(header.cells, body.columns, strict=False):
+        repeats &= cells.among([as_text(title)])
+        if not repeats.any():
+            return
+    row = body.row(int(repeats.argmax()))
+    raise InputError(f"{row} repeats the header. Remove it, or set header_row=.")
 
 
 def _not_a_patient(row: Row, what: str) -> InputError:

@@ -93,7 +93,7 @@ def read_table(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be the name of a file; got {type(path).__name__}.")
     try:
-        file = Path(path).expanduser()
+        file = Path(os.path.expanduser(path))  # unlike pathlib's, it leaves an unknown ~name as is
         _check_file(file)
         return settle_labels(_reader(file, options)(file, options), options)
     except InputError as error:
@@ -104,7 +104,7 @@ def read_table(
 
 def _check_file(file: Path) -> None:
     if not file.is_file():
-        beside = sorted(item.name for item in file.parent.glob("*") if item.suffix in _READERS)
+        beside = sorted(x.name for x in file.parent.glob("*") if x.suffix.lower() in _READERS)
         advice = suggest(file.name, beside) if beside else "Check the path."
         raise InputError(f"There is no such file. {advice}")
     if (size := file.stat().st_size) > MAX_BYTES:

@@ -1,6 +1,7 @@
 """Data frames saved by R. The file is parsed, never evaluated."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,9 +50,9 @@ def read_r(path: Path, options: Options) -> pd.DataFrame:
 def _columns(frame: _Frame) -> list[Stored]:
     columns = []
     names = [str(name) for name in frame.attributes["names"]]
-    for name in names:
+    for name, count in Counter(names).items():
         # The parser keeps only the last column of each name.
-        if names.count(name) > 1:
+        if count > 1:
             raise InputError(f"Several columns are named {name!r}. Rename all but one in R.")
         values = frame.columns[name]
         column = values if isinstance(values, Stored) else Stored(name, values)

@@ -22,6 +22,7 @@ def read_parquet(path: Path, options: Options) -> pd.DataFrame:
     with library_errors("a Parquet file"), parquet.ParquetFile(path) as file:
         require_size(file.metadata.num_rows, file.metadata.num_columns)
         table = file.read()
+        table.validate(full=True)  # reading does not check that text is UTF-8
         # Column by column, so that a saved index, often the patient's id, stays a column.
         columns = [
             Stored(name, column.to_pandas(integer_object_nulls=True))
@@ -44,5 +45,8 @@ def read_readstat(path: Path, options: Options) -> pd.DataFrame:
         table, about = read(path, encoding=options.encoding)
         require_size(*table.shape)
     labels = about.variable_value_labels
-    columns = [Stored(name, values, labels.get(name, {})) for name, values in table.items()]
+    columns = [
+        Stored(name or "", table.iloc[:, place], labels.get(name, {}))  # a blank name is None
+        for place, name in enumerate(about.column_names)
+    ]
     return table_from_stored(columns, options)

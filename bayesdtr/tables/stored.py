@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesdtr.runtime.errors import InputError
+from bayesdtr.tables.cells import Cells, as_text
 from bayesdtr.tables.names import column_names
 from bayesdtr.tables.options import Options
-from bayesdtr.tables.values import as_text, markers, narrowed, parse_columns
+from bayesdtr.tables.values import Markers, markers, narrowed, parse_columns
 
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
@@ -61,26 +62,25 @@ def _typed(name: str, column: Stored, options: Options) -> pd.Series:
     if kind == "text" and numeric:
         return values.map(lambda value: str(value).removesuffix(".0"), "ignore").astype("str")
     if kind == "number" and not numeric:
-        cells = values.astype("str").fillna("").to_list()
-        return parse_columns({name: cells}, range(1, len(cells) + 1), options, None)[name]
+        cells = Cells.of(values.astype("str").fillna("").to_list())
+        return parse_columns({name: cells}, np.arange(len(values)) + 1, options, None)[name]
     return values
 
 
-def _plain(values: pd.Series, missing: set[Any]) -> pd.Series:
+def _plain(values: pd.Series, missing: Markers) -> pd.Series:
     """The types that a CSV file gives: int64, float64 with NaN, and text."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
     kind = pd.api.types.infer_dtype(values)
     if kind == "string":
         values = values.astype("str").str.strip()
-        return values.mask(values.isin(missing))
+        return values.mask(values.isin(missing.texts))
     if kind not in _NUMERIC:
         return values
     numbers = values.to_numpy(float, na_value=np.nan)
     if kind == "integer" and (np.abs(numbers) >= 2**53).any():
         return values.astype("str")  # identifiers that floats would merge
-    codes = [marker for marker in missing if not isinstance(marker, str)]
-    return pd.Series(narrowed(np.where(np.isin(numbers, codes), np.nan, numbers)))
+    return narrowed(numbers, missing)
 
 
 def _wants_labels(name: str, column: Stored, options: Options) -> bool:

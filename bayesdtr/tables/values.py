@@ -1,101 +1,69 @@
 """From cells to columns of numbers or text."""
 
-import math
+import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.errors import InputError
+from bayesdtr.tables import notation
+from bayesdtr.tables.cells import Cells, as_text, first, matches
+from bayesdtr.tables.notation import Notation
 from bayesdtr.tables.options import Options
 
-type Cell = str | float
-
 _MISSING = ("NA", ".")
-# Among text these may be labels, so they mean "missing" only among numbers.
-_MISSING_NUMBER = {"na", "n/a", "#n/a", "nan", "null"}
-_TRUTH = {"true": 1.0, "false": 0.0}
-_NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-_FRACTION = re.compile(r"[-+−]?\d*([.,])\d+([eE][-+]?\d+)?")
-_EITHER_WAY = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-_QUANTITY = re.compile(r"-?([$€£¥]?) ?-?\d[\d.,]*\s?(\D*|\s\D+\d)")
-_IDENTIFIER = re.compile(r"0\d+|\d{16,}")
+# Among text these may be labels, so they mean "missing" only among numbers; in any case of letters.
+_MISSING_NUMBER = [
+    "".join(letters)
+    for word in ("na", "n/a", "#n/a", "nan", "null")
+    for letters in itertools.product(*({letter, letter.upper()} for letter in word))
+]
 
 
-def as_text(cell: Cell) -> str:
-    return cell if isinstance(cell, str) else repr(float(cell)).removesuffix(".0")
+class Markers(NamedTuple):
+    """Of a missing value: each as text and, where it is one, as a number, so -99 matches -99.0."""
+
+    texts: list[str]
+    numbers: list[float]
 
 
-def looks_numeric(cell: Cell) -> bool:
-    """Whether this is a number in anyone's notation."""
-    return not isinstance(cell, str) or bool(_NUMERIC.fullmatch(cell))
+def markers(missing: Iterable[str | float]) -> Markers:
+    texts = ["", *(as_text(marker).strip() for marker in missing)]
+    return Markers(texts, [float(text) for text in texts if re.fullmatch(notation.NUMBER, text)])
 
 
-def narrowed(values: Iterable[float]) -> np.ndarray:
+def narrowed(numbers: Floats, missing: Markers) -> pd.Series:
     """Whole numbers become integers, so that arm 1 has the same label from every format."""
-    numbers = np.asarray(values, dtype=float)
-    whole = (np.abs(numbers) < 2**53).all() and (numbers == np.round(numbers)).all()
-    return numbers.astype(np.int64) if whole else numbers
-
-
-def markers(missing: Iterable[str | float]) -> set[Cell]:
-    """Each marker as text and, where it is one, as a number: -99 also matches -99.0."""
-    texts = {as_text(marker).strip() for marker in missing}
-    return {"", *texts, *(float(text) for text in texts if _NUMBER.fullmatch(text))}
-
-
-@dataclass(frozen=True)
-class _Notation:
-    decimal: str | None
-    thousands: str | None
-
-    @cached_property
-    def _grouped(self) -> re.Pattern[str]:
-        mark = {" ": r"\s", "'": "['’]"}.get(self.thousands or "", re.escape(self.thousands or ""))
-        return re.compile(rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+(?!\d)")
-
-    def number(self, cell: Cell) -> float | None:
-        if not isinstance(cell, str):
-            return cell
-        text = cell.replace("−", "-")
-        if self.thousands and (whole := self._grouped.match(text)):
-            text = re.sub(r"[^-+\d]", "", whole[0]) + text[whole.end() :]
-        if "." in text and self.decimal != ".":
-            return None
-        if self.decimal == ",":
-            text = text.replace(",", ".")
-        return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
+    if missing.numbers:
+        numbers = np.where(np.isin(numbers, missing.numbers), np.nan, numbers)
+    whole = (numbers == np.round(numbers)).all() and (np.abs(numbers) < 2**53).all()
+    return pd.Series(numbers.astype(np.int64) if whole else numbers, copy=False)
 
 
 def parse_columns(
-    columns: Mapping[str, Sequence[Cell]],
-    rows: Sequence[int],
-    options: Options,
-    usual_mark: str | None,
+    columns: Mapping[str, Cells], rows: np.ndarray, options: Options, usual_mark: str | None
 ) -> pd.DataFrame:
     """Type each column. One that is in doubt and not needed stays text, as it was written."""
     implied = {",": ".", ".": ","}.get(options.thousands or "")
     decimal = options.decimal or implied or _decimal_mark(columns, options) or usual_mark
-    notation = _Notation(decimal, options.thousands)
+    marks = Notation(decimal, options.thousands)
     missing = markers(_MISSING if options.missing is None else options.missing)
-    parsed = {}
-    for name, cells in columns.items():
-        column = _Column(name, cells, rows, missing, options)
-        if options.needs(name):
-            parsed[name] = column.typed(notation)
-        else:
-            parsed[name] = column.text()
-            with suppress(InputError):
-                parsed[name] = column.typed(notation)
-    return pd.DataFrame(parsed)
+    parsed = {
+        name: _Column(name, cells, rows, marks, missing, options).parsed()
+        for name, cells in columns.items()
+    }
+    return pd.DataFrame(parsed, copy=False)
 
 
-def _decimal_mark(columns: Mapping[str, Sequence[Cell]], options: Options) -> str | None:
+def _decimal_mark(columns: Mapping[str, Cells], options: Options) -> str | None:
     """The mark of numbers that can be read only one way, in the needed columns if they have any."""
     needed: dict[str, str] = {}
     others: dict[str, str] = {}
@@ -103,10 +71,9 @@ def _decimal_mark(columns: Mapping[str, Sequence[Cell]], options: Options) -> st
         if options.types.get(name) == "text":
             continue
         examples = needed if options.needs(name) else others
-        for cell in dict.fromkeys(cells):
-            found = isinstance(cell, str) and _FRACTION.fullmatch(cell)
-            if found and found[1] not in examples and not _EITHER_WAY.fullmatch(found[0]):
-                examples[found[1]] = f"{cell!r} in column {name!r}"
+        for mark in ".,":
+            if mark not in examples and (found := notation.first_fraction(cells.written, mark)):
+                examples[mark] = f"{found[:60]!r} in column {name!r}"
     if len(needed) > 1:
         raise InputError(
             f"It has both decimal points ({needed['.']}) and decimal commas ({needed[',']}). "
@@ -119,89 +86,97 @@ def _decimal_mark(columns: Mapping[str, Sequence[Cell]], options: Options) -> st
 @dataclass(frozen=True)
 class _Column:
     name: str
-    cells: Sequence[Cell]
-    rows: Sequence[int]
-    missing: set[Cell]
+    cells: Cells
+    rows: np.ndarray
+    marks: Notation
+    missing: Markers
     options: Options
 
-    def text(self) -> pd.Series:
-        texts = [None if cell in self.missing else as_text(cell) for cell in self.cells]
+    def parsed(self) -> pd.Series:
+        if self.options.needs(self.name):
+            return self._typed()
+        with suppress(InputError):
+            return self._typed()
+        return self._text()
+
+    def _text(self) -> pd.Series:
+        texts = pc.if_else(self._marked(self.missing.texts), None, self.cells.texts)
         return pd.Series(texts, dtype="str")
 
-    def typed(self, notation: _Notation) -> pd.Series:
+    def _marked(self, texts: list[str]) -> Booleans:
+        marked, stored = self.cells.among(texts), self.cells.stored
+        if stored.any():
+            marked |= stored & self.cells.among(list(map(as_text, self.missing.numbers)))
+        return marked
+
+    def _typed(self) -> pd.Series:
         kind = self.options.types.get(self.name)
-        distinct = [cell for cell in dict.fromkeys(self.cells) if not self._lacks_number(cell)]
-        if kind == "text" or (kind is None and self._is_text(distinct)):
-            return self.text()
-        if _are_truths(distinct):
-            numbers = {cell: _TRUTH[as_text(cell).casefold()] for cell in distinct}
-        else:
-            numbers = {cell: self._number(cell, notation) for cell in distinct}
-        return pd.Series(narrowed([numbers.get(cell, np.nan) for cell in self.cells]))
+        usual = _MISSING_NUMBER if self.options.missing is None else []
+        present = ~self._marked([*self.missing.texts, *usual])
+        cells = self.cells.where(present)
+        if kind == "text" or (kind is None and self._is_text(cells)):
+            return self._text()
+        numbers = np.full(len(present), np.nan)
+        if _are_truths(cells.texts):
+            numbers[present] = matches(cells.texts, "(?i)true")
+            return narrowed(numbers, markers(()))
+        numbers[present] = self._numbers(cells)
+        return narrowed(numbers, self.missing)
 
-    def _lacks_number(self, cell: Cell) -> bool:
-        usual = self.options.missing is None and isinstance(cell, str)
-        return cell in self.missing or (usual and as_text(cell).casefold() in _MISSING_NUMBER)
-
-    def _is_text(self, distinct: list[Cell]) -> bool:
-        for cell in distinct:
-            if isinstance(cell, str) and _IDENTIFIER.fullmatch(cell):
-                if self.options.columns is None:
-                    return True
-                raise self._error(
-                    cell,
-                    "would lose digits as a number, so it may be a code. Say which it is by "
-                    "marking the column as 'text' or 'number' in types=.",
-                )
-        if any(map(_may_be_number, distinct)) or _are_truths(distinct):
+    def _is_text(self, cells: Cells) -> bool:
+        if code := first(cells.written, notation.would_lose_digits):
+            if self.options.columns is None:
+                return True
+            raise self._error(
+                code,
+                "would lose digits as a number, so it may be a code. Say which it is by "
+                "marking the column as 'text' or 'number' in types=.",
+            )
+        if first(cells.texts, notation.may_be_numbers) or _are_truths(cells.texts):
             return False
         # Left as text, each amount would enter a formula as a category of its own.
-        if _share_a_unit(distinct):
+        if notation.share_a_unit(cells.texts):
             raise self._error(
-                distinct[0],
+                cells.texts[0].as_py(),
                 "is a number with a unit. Move the unit to the header or, if these are labels, "
                 "mark the column as 'text' in types=.",
             )
         return True
 
-    def _number(self, cell: Cell, notation: _Notation) -> float:
-        number = notation.number(cell)
-        if number is not None:
-            return np.nan if number in self.missing else number
-        if _EITHER_WAY.fullmatch(text := as_text(cell)):
-            mark = text[-4]
-            raise self._error(
-                cell,
-                f"may be {text.replace(mark, '.')} or {text.replace(mark, '')}. "
-                f'Set decimal="{mark}" for the first or thousands="{mark}" for the second.',
-            )
-        if looks_numeric(cell):
-            raise self._error(
-                cell,
-                "is not a plain number. Set decimal= and thousands= to the marks that it uses, "
-                "or mark the column as 'text' in types=.",
-            )
-        raise self._error(
-            cell,
-            "is text among numbers. Correct it; or list it in missing= if it stands for a missing "
-            "value; or mark the column as 'text' in types=. If the row is not a patient, "
-            "set header_row= or last_row=.",
+    def _numbers(self, cells: Cells) -> Floats:
+        numbers = self.marks.numbers(cells.texts)
+        if cells.stored.any():
+            numbers[cells.stored] = Notation(".").numbers(cells.where(cells.stored).texts)
+        if (unread := np.isnan(numbers)).any():
+            text = cells.texts[unread.argmax()].as_py()
+            raise self._error(text, _why_not_a_number(text))
+        return numbers
+
+    def _error(self, text: str, problem: str) -> InputError:
+        found = self.cells.among([text])
+        written = found & ~self.cells.stored  # a stored 1.234 is not in doubt as a written one is
+        row = self.rows[(written if written.any() else found).argmax()]
+        return InputError(f"Row {row}, column {self.name!r}: {text[:60]!r} {problem}")
+
+
+def _are_truths(texts: pa.Array) -> bool:
+    return first(texts, lambda part: ~matches(part, "(?i)true|false")) is None
+
+
+def _why_not_a_number(text: str) -> str:
+    if re.fullmatch(notation.EITHER_WAY, text):
+        mark = text[-4]
+        return (
+            f"may be {text.replace(mark, '.')} or {text.replace(mark, '')}. "
+            f'Set decimal="{mark}" for the first or thousands="{mark}" for the second.'
         )
-
-    def _error(self, cell: Cell, problem: str) -> InputError:
-        row = self.rows[self.cells.index(cell)]
-        return InputError(f"Row {row}, column {self.name!r}: {as_text(cell)[:60]!r} {problem}")
-
-
-def _may_be_number(cell: Cell) -> bool:
-    """Dates such as 01.02.2024 are made of the same characters as numbers."""
-    return looks_numeric(cell) and not re.fullmatch(r"\d+\.\d\d?\.\d+", as_text(cell))
-
-
-def _are_truths(cells: list[Cell]) -> bool:
-    return all(as_text(cell).casefold() in _TRUTH for cell in cells)
-
-
-def _share_a_unit(cells: list[Cell]) -> bool:
-    units = {found and found.groups() for found in map(_QUANTITY.fullmatch, map(as_text, cells))}
-    return len(units) == 1 and any(units.pop() or ())
+    if notation.look_numeric(pa.array([text])).all():
+        return (
+            "is not a plain number. Set decimal= and thousands= to the marks that it uses, "
+            "or mark the column as 'text' in types=."
+        )
+    return (
+        "is text among numbers. Correct it; or list it in missing= if it stands for a missing "
+        "value; or mark the column as 'text' in types=. If the row is not a patient, "
+        "set header_row= or last_row=."
+    )

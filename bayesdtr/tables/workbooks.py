@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from bayesdtr.tables.layout import Row, table_from_rows
+from bayesdtr.tables.cells import Cell
+from bayesdtr.tables.layout import Row, body_from_rows, find_header, table_from_body
 from bayesdtr.tables.options import Options, choose_table, require_size
 from bayesdtr.tables.stored import library_errors
-from bayesdtr.tables.values import Cell
 
 
 def read_workbook(path: Path, options: Options) -> pd.DataFrame:
@@ -31,7 +31,9 @@ def read_workbook(path: Path, options: Options) -> pd.DataFrame:
         Row(number, [_cell(c.value if isinstance(c, calamine.CellError) else c) for c in cells])
         for number, cells in enumerate(grid[: options.last_row], 1)
     )
-    return table_from_rows(rows, options, usual_mark=None)
+    header, first, later = find_header(rows, options)
+    body = body_from_rows(header, [first, *later])
+    return table_from_body(header, body, options, usual_mark=None)
 
 
 def _fill_merged(grid: list[list[Any]], ranges: list[Any]) -> None:

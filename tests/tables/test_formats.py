@@ -6,6 +6,8 @@ import pandas as pd
 import pyreadstat
 import pytest
 import rdata
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from rdata.conversion.to_r import build_r_object
 from rdata.parser import RObject, RObjectType
 
@@ -68,6 +70,26 @@ def test_a_file_cut_short_is_refused(tmp_path, suffix):
         read_table(path)
 
 
+@pytest.fixture(scope="module", params=WRITERS)
+def whole(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("whole") / f"trial{request.param}"
+    WRITERS[request.param](TABLE, path)
+    return path
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(place=st.integers(0, 10_000), byte=st.integers(0, 255))
+def test_a_damaged_file_gives_a_table_or_a_message(whole, place, byte):
+    content, damaged = bytearray(whole.read_bytes()), whole.with_stem("damaged")
+    content[place % len(content)] = byte
+    damaged.write_bytes(content)
+    try:
+        outcome = len(read_table(damaged))
+    except InputError as error:
+        outcome = str(error)
+    assert outcome.startswith(f"{damaged}: ") if isinstance(outcome, str) else outcome > 0
+
+
 def workbook(path, merge=None, **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
@@ -126,10 +148,25 @@ def test_value_labels(tmp_path, suffix):
     pd.testing.assert_frame_equal(read_table(path, value_labels=True, missing=[99]), expected)
 
 
+def test_a_column_that_has_lost_its_name_is_named_by_its_place(tmp_path):
+    path = tmp_path / "trial.sav"
+    pyreadstat.write_sav(pd.DataFrame({"ARM": [1], "WEIGHT": [70.5]}), path)
+    path.write_bytes(path.read_bytes().replace(b"WEIGHT", b"\0EIGHT", 1))
+    assert read_table(path).to_dict("list") == {"ARM": [1], "column 2": [70.5]}
+
+
 def test_values_that_spss_declares_missing_are_missing(tmp_path):
     path = tmp_path / "trial.sav"
     pyreadstat.write_sav(pd.DataFrame({"y": [1.0, -9.0]}), path, missing_ranges={"y": [-9]})
     assert read_table(path)["y"].isna().to_list() == [False, True]
+
+
+def test_parquet_text_that_is_damaged_is_refused(tmp_path):
+    path = tmp_path / "trial.parquet"
+    TABLE.to_parquet(path, compression=None)
+    path.write_bytes(path.read_bytes().replace(b"ddI", b"d\xaaI", 1))
+    with pytest.raises(InputError, match="cannot be read as a Parquet file"):
+        read_table(path)
 
 
 def test_parquet_types_become_plain(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayesdtr.runtime.errors import InputError
-from bayesdtr.tables import options, read, read_table
+from bayesdtr.tables import delimited, options, read, read_table
 
 CLEAN = "id,arm,weight,cd4\nP1,None,70.5,1200\nP2,Zoë,,350\nP3,None,81.25,410\n"
 TABLE = pd.DataFrame(
@@ -208,6 +208,8 @@ def test_a_wrong_path_gets_advice(tmp_path):
         (tmp_path / name).write_text(CLEAN, "utf-8")
     with pytest.raises(InputError, match=r"Did you mean 'trial\.csv'"):
         read_table(tmp_path / "trail.csv")
+    with pytest.raises(InputError, match="no such file"):
+        read_table("~nobody-here/trial.csv")
     with pytest.raises(InputError, match=r"'\.pkl' is not known"):
         read_table(tmp_path / "trial.pkl")
 
@@ -255,6 +257,60 @@ def test_any_text_gives_a_table_or_a_message(load, text):
     except InputError as error:
         outcome = str(error)
     assert "trial.csv: " in outcome if isinstance(outcome, str) else 0 < outcome <= text.count("\n")
+
+
+CELLS = [
+    "1",
+    "0.5",
+    "",
+    "NA",
+    " x ",
+    "x\u00a0",
+    '"a,b"',
+    '"a""b"',
+    '""',
+    'a"b',
+    '"',
+    ' "a"',
+    '"a" ',
+]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    rows=st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2) | st.just([])),
+    last_row=st.none() | st.integers(2, 6),
+)
+def test_arrow_splits_rows_as_the_csv_module_does(load, rows, last_row):
+    def outcome():
+        try:
+            return load("\n".join(map(",".join, [["a", "b"], *rows])), last_row=last_row).to_csv()
+        except InputError as error:
+            return str(error)
+
+    by_arrow = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "_even_body", lambda *_: None)
+        assert by_arrow == outcome()
+
+
+def test_an_orderly_file_is_not_read_row_by_row(load, monkeypatch):
+    monkeypatch.delattr(delimited, "body_from_rows")
+    content = "Trial\n\narm,y\n" + '"A, then B",1\n\n' * 500
+    assert load(content + "C,0.5\n")["y"].to_list() == [1] * 500 + [0.5]
+    with pytest.raises(InputError, match="Row 1004, column 'y': '<5'"):
+        load(content + "C,<5\n")
+
+
+@pytest.mark.parametrize("cell", ["inf", "-Infinity", "nan(1)", "0x1A", "1_000", "+-1", "1e"])
+def test_what_only_a_program_takes_for_a_number_is_refused(load, cell):
+    with pytest.raises(InputError, match="Row 3, column 'cd4'"):
+        load(CLEAN.replace("350", cell))
+
+
+def test_a_header_repeated_without_its_last_separator_is_refused(load):
+    with pytest.raises(InputError, match=r"Row 3 .*repeats the header"):
+        load("arm,site,\nA,north\narm,site\nB,south\n")
 
 
 def test_optional_columns_are_matched_and_checked_if_present(load):
