@@ -29,6 +29,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+
+def _path_option(meaning: str) -> Any:
+    """A shell leaves the ~ of `--out=~/results` for the program to expand."""
+    return Option(help=meaning, callback=lambda path: path and Path(os.path.expanduser(path)))
+
+
 SpecName = Annotated[
     str, Argument(metavar="SPEC", help="A TOML file, or a bundled spec such as actg175.")
 ]
@@ -94,18 +100,18 @@ def main(
 @app.command()
 def run(
     spec: SpecName,
-    out: Annotated[Path | None, Option(help="The results' folder [default: SPEC-result].")] = None,
+    out: Annotated[Path | None, _path_option("The results' folder [default: SPEC-result].")] = None,
     overwrite: Overwrite = False,
     seed: Annotated[int | None, Option(help="In place of the spec's random_seed.")] = None,
     cores: Annotated[int | None, Option(help="How many local processes to use.")] = None,
-    checkpoint: Annotated[Path | None, Option(help="A folder that keeps finished work.")] = None,
+    checkpoint: Annotated[Path | None, _path_option("A folder that keeps finished work.")] = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
     progress: Annotated[bool, Option(help="Show progress.")] = True,
 ) -> None:
     """Run a spec, print its summary, and write result.nc and report.html."""
     with _plain_errors():
         path = find_spec(spec)
-        output = Output((out or Path(f"{path.stem}-result")).expanduser(), overwrite)
+        output = Output(out or Path(f"{path.stem}-result"), overwrite)
         output.check()
         from bayesdtr.spec.running import Run
 
@@ -143,7 +149,7 @@ def check(spec: SpecName) -> None:
 @app.command()
 def init(
     data: Annotated[Path, Argument(help="A table of patients, or a bundled spec to copy.")],
-    out: Annotated[Path | None, Option(help="The spec to write [default: DATA.toml].")] = None,
+    out: Annotated[Path | None, _path_option("The spec to write [default: DATA.toml].")] = None,
     overwrite: Overwrite = False,
     outcome: Annotated[str | None, Option(help="Its column [default: a guess].")] = None,
     treatment: Annotated[str | None, Option(help="Its column [default: a guess].")] = None,
@@ -157,7 +163,7 @@ def init(
 ) -> None:
     """Write a commented spec to start from, drafted from a table's columns."""
     with _plain_errors():
-        target = (out or Path(f"{data.stem}.toml")).expanduser()
+        target = out or Path(f"{data.stem}.toml")
         require_free(target, overwrite=overwrite)
         if str(data) in bundled_specs():
             files = bundled_files(str(data), target)

@@ -1,5 +1,6 @@
 """Open any saved result."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from bayesdtr.runtime.errors import InputError
@@ -20,6 +21,8 @@ def load(path: PathLike, *, rules: Any = None, emulator: "Emulator | None" = Non
     emulator
         An emulator with priors or a kernel of your own, which its `predict` needs again.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be the name of a saved result; got {type(path).__name__}.")
     tree = load_tree(path)
     kind = tree.attrs.get("kind")
     try:

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import bayesdtr as bd
 from bayesdtr.cli import app
 from bayesdtr.runtime.checkpoint import Checkpoint
-from bayesdtr.runtime.storage import load_tree
+from bayesdtr.runtime.storage import load_tree, save_tree
 from tests.spec.examples import CALIBRATION, GRID, REGIMES, STAGE, trial, write, write_files
 
 MANUAL = Path(__file__).parents[1] / "docs" / "command-line.md"
@@ -150,6 +150,36 @@ def test_an_interrupted_run_resumes_even_without_a_seed(no_report, monkeypatch):
     xr.testing.assert_equal(saved.idata["posterior"], expected.idata["posterior"])
 
 
+def test_an_interruption_finds_the_work_kept_under_a_home_folder(folder, monkeypatch):
+    keep = Checkpoint.write
+
+    def interrupt(checkpoint, name, record):
+        keep(checkpoint, name, record)
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setattr(Checkpoint, "write", interrupt)
+    assert f"kept in {folder / 'kept'}." in run(GRID, "--checkpoint=~/kept", status=130).stderr
+
+
+def test_a_file_that_is_no_whole_result_is_not_loaded(no_report):
+    run(GRID)
+    whole, other = SAVED.read_bytes(), Path("other.nc")
+    for content in (b"", whole[:100], whole[:-1], Path("trial.csv").read_bytes()):
+        other.write_bytes(content)
+        with pytest.raises(bd.InputError, match=r"other\.nc is not a whole NetCDF file"):
+            bd.load(other)
+    xr.Dataset({"y": 1}).to_netcdf(other, engine="h5netcdf")
+    with pytest.raises(bd.InputError, match="not saved by bayesdtr"):
+        bd.load(other)
+    for kind, message in [("regime search", "not a whole regime"), ("forecast", "does not know")]:
+        save_tree(xr.DataTree(), other, kind=kind, overwrite=True)
+        with pytest.raises(bd.InputError, match=message):
+            bd.load(other)
+    with pytest.raises(bd.InputError, match="name of a saved result; got bytes"):
+        bd.load(whole)
+
+
 def test_a_named_checkpoint_is_kept(no_report):
     run(GRID | {"compute": {"checkpoint": "kept"}})
     assert json.loads(Path("kept/checkpoint.json").read_text())["random_seed"] == 1
@@ -189,12 +219,22 @@ def test_a_warning_is_a_plain_note():
     assert "Note: No rule uses the parameters ['spare']" in bayesdtr("check spec.toml").stdout
 
 
-def test_mistakes_in_a_study_are_found_without_pymc():
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [("check spec.toml", "Did you mean 'age'"), ("init trial.csv", "Wrote trial.toml")],
+)
+def test_drafts_and_mistakes_in_a_study_do_not_wait_for_pymc(arguments, expected):
     write(Path(), GRID | {"stages": [STAGE | {"propensity": "agee"}]})
-    command = [sys.executable, "-X", "importtime", "-m", "bayesdtr", "check", "spec.toml"]
+    command = [sys.executable, "-X", "importtime", "-m", "bayesdtr", *arguments.split()]
     ended = subprocess.run(command, capture_output=True, text=True)
-    assert (ended.returncode, "Did you mean 'age'" in ended.stderr) == (1, True)
+    assert expected in ended.stdout + ended.stderr
     assert not re.search(r"\| +(pymc|pytensor)$", ended.stderr, re.MULTILINE)
+
+
+def test_a_starting_spec_lists_a_column_of_lists():
+    trial().assign(doses=[[1, 2], [3]] * 60).to_parquet("trial.parquet")
+    bayesdtr("init trial.parquet")
+    assert '#   "doses": "[1 2]", "[3]"' in Path("trial.toml").read_text()
 
 
 def test_a_starting_spec_waits_for_its_propensity_and_then_passes():

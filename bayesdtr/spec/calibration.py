@@ -151,10 +151,10 @@ class _Rehearsing(Compute):
 
 
 class CalibrationJob(Job):
-    def run(self, **offered: Any) -> Any:
-        model = self.arguments["model"]
-        loaded = model.load() if isinstance(model, ModelFile) else model
-        return self.call(self.arguments | {"model": loaded}, offered)
+    def run(self, **changes: Any) -> Any:
+        if isinstance(model := (self.arguments | changes)["model"], ModelFile):
+            changes["model"] = model.load()
+        return super().run(**changes)
 
     def stand_ins(self) -> dict[str, Any]:
         model = self.arguments["model"]

@@ -1,6 +1,5 @@
 """What every spec has, and the call that it comes to."""
 
-import inspect
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,25 +26,18 @@ class Job(ABC):
     account: list[str]  # what was read, in sentences
     inputs: Any  # what the result depends on, besides the spec
 
-    def run(self, **offered: Any) -> Any:
-        """`offered` holds the seed and ways of running; the function gets those that it takes."""
-        return self.call(self.arguments, offered)
+    def run(self, **changes: Any) -> Any:
+        """`changes` add to the arguments or replace them: the seed, and ways of running."""
+        return getattr(bd, self.function)(**self.arguments | changes)
 
     def rehearse(self) -> None:
         """Make every check that the function makes, and stop where its work would begin."""
         with suppress(Rehearsed):
-            self.call(self.arguments | self.stand_ins(), {"progressbar": False, "random_seed": 0})
+            self.run(**self.stand_ins(), progressbar=False, random_seed=0)
 
     @abstractmethod
     def stand_ins(self) -> dict[str, Any]:
         """Arguments that raise `Rehearsed` at their first use."""
-
-    def takes(self, argument: str) -> bool:
-        return argument in inspect.signature(getattr(bd, self.function)).parameters
-
-    def call(self, arguments: dict[str, Any], offered: dict[str, Any]) -> Any:
-        taken = {name: value for name, value in offered.items() if self.takes(name)}
-        return getattr(bd, self.function)(**arguments, **taken)
 
 
 class Spec(Section):

@@ -77,9 +77,9 @@ class Run:
 
     @contextmanager
     def _compute(self) -> Iterator["bd.Compute"]:
-        _, spec, job = self.analysis
+        spec = self.analysis.spec
         cores = spec.compute.cores if self.cores is None else self.cores
-        address = job.takes("compute") and (self.scheduler or spec.compute.scheduler)
+        address = self.scheduler or spec.compute.scheduler
         with _dask_client(address) if address else nullcontext() as client:
             yield bd.Compute(cores=cores, executor=client, checkpoint=self.checkpoint_folder)
 

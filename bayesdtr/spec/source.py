@@ -86,7 +86,7 @@ def _parse(text: str) -> dict[str, Any]:
         level = [child for item in level for child in _children(item)]
         if any(isinstance(item, int) and abs(item) >= 2**63 for item in level):
             raise InputError("It holds a whole number beyond TOML's limit, 2**63 - 1.")
-    if level:
+    if any(map(_children, level)):
         raise too_deep
     return content
 

@@ -78,6 +78,8 @@ def draft_spec(
     if outcome is not None and outcome == treatment:
         raise InputError(f"The outcome and the treatment are both {outcome!r}. Name two columns.")
     table = read_table(file, columns=list(filter(None, (outcome, treatment))), **options)
+    # A Parquet column can hold lists, whose distinct values cannot be counted.
+    table = table.astype({name: "str" for name in table if table[name].dtype == object})
     data = {"file": _path_from(folder, file.expanduser()), **options}
     arm_column = treatment or _guess_treatment(table, outcome)
     outcome_column = outcome or _guess_outcome(table, arm_column)

@@ -11,6 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import bayesdtr as bd
+from bayesdtr.spec.job import Job
+from bayesdtr.spec.source import read_source
 from tests.spec.examples import CALIBRATION, GRID, REGIMES, STAGE, check, write, write_files
 
 AXIS = {"cutoff": {"start": 30, "stop": 70, "step": 10}}
@@ -113,7 +115,10 @@ def mutated_specs(draw):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return write_files(tmp_path_factory.mktemp("specs"))
+    folder = write_files(tmp_path_factory.mktemp("specs"))
+    # The first run's imports raise the recursion limit, which Hypothesis forbids within a test.
+    outcome(folder, GRID)
+    return folder
 
 
 def outcome(folder, spec):
@@ -128,6 +133,16 @@ def outcome(folder, spec):
         return error
 
 
+def assert_usable(found):
+    if isinstance(found, bd.InputError):
+        assert "Traceback" not in str(found)
+        assert len(str(found).split()) > 3
+    elif isinstance(found, Job):
+        assert found.account
+    else:
+        assert not found.idata.is_empty
+
+
 @pytest.mark.parametrize("spec", SPECS)
 def test_the_specs_to_mutate_are_valid(folder, spec):
     assert not isinstance(found := outcome(folder, spec), bd.InputError), found
@@ -136,7 +151,7 @@ def test_the_specs_to_mutate_are_valid(folder, spec):
 @SEEDED
 @given(mutated_specs())
 def test_a_mutated_spec(folder, spec):
-    assert str(outcome(folder, spec))
+    assert_usable(outcome(folder, spec))
 
 
 @settings(SEEDED, max_examples=100)
@@ -144,7 +159,19 @@ def test_a_mutated_spec(folder, spec):
 def test_mutated_text(folder, start, length, insert):
     text = write(folder, GRID).read_text()
     start %= len(text)
-    assert str(outcome(folder, text[:start] + insert + text[start + length :]))
+    assert_usable(outcome(folder, text[:start] + insert + text[start + length :]))
+
+
+@pytest.mark.parametrize("spec", SPECS)
+@pytest.mark.parametrize("form", ["{}", "I({})", "age + {{{}}}"])
+def test_no_text_in_a_spec_is_run(folder, spec, form):
+    mark, spec = folder / "ran", copy.deepcopy(spec)
+    for container, key in list(places(spec)):
+        if isinstance(text := container[key], str) and key != "checkpoint":
+            container[key] = form.format(f"open({str(mark)!r}, 'w').close()")
+            assert_usable(outcome(folder, spec))
+            container[key] = text
+    assert not mark.exists()
 
 
 @pytest.mark.parametrize(
@@ -165,3 +192,26 @@ def test_mutated_text(folder, start, length, insert):
 def test_oversized_and_deeply_nested_specs_are_refused(folder, text, message):
     with pytest.raises(bd.InputError, match=message):
         check(folder, text)
+
+
+def test_the_limit_on_nesting_is_ten_levels(folder):
+    assert "a" in read_source(write(folder, "a." * 9 + "a = 1")).content
+    with pytest.raises(bd.InputError, match="more than 10 levels"):
+        read_source(write(folder, "a." * 10 + "a = 1"))
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        (GRID | {"stages": [STAGE | {"rule": "age + " * 100_000 + "1"}]}, "2,000. Compute part"),
+        (GRID | {"grid": 10**12}, "1,000,000"),
+        (GRID | {"grid": {name: list(range(101)) for name in "abc"}}, "Give fewer values"),
+        (GRID | {"bootstrap": 10**12}, "100,000"),
+        (REGIMES | {"bootstrap": {"replicates": 100_000, "paths": 1000}}, "5,000,000"),
+        (CALIBRATION | {"sampling": {"draws": 10**12}}, "draws must be"),
+    ],
+    ids=range(6),
+)
+def test_too_much_work_is_refused_by_the_check(folder, spec, message):
+    with pytest.raises(bd.InputError, match=message):
+        check(folder, spec)
