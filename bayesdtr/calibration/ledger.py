@@ -10,6 +10,7 @@ from bayesdtr.calibration.runs import Run, Simulator
 from bayesdtr.calibration.target_set import TargetSet
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.checkpoint import Checkpoint, Record
+from bayesdtr.runtime.chunks import blocks
 from bayesdtr.runtime.compute import Compute, run_pieces
 from bayesdtr.runtime.errors import InputError
 
@@ -69,7 +70,7 @@ class Ledger:
     def _forget(self) -> None:
         """A corrected model must not inherit the failures of a broken one."""
         if self._checkpoint:
-            self._checkpoint.discard(f"{index}-{index + 1}" for index in range(len(self.runs)))
+            self._checkpoint.discard(blocks(len(self.runs), 1))
 
 
 def _job(simulator: Simulator, planned: Mapping[int, Run], first: bool, piece: range) -> Record:

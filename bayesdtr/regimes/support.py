@@ -16,7 +16,7 @@ from bayesdtr.regimes.overlap import never_given
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.weights import observed_weights
 from bayesdtr.runtime.arrays import Booleans, Floats
-from bayesdtr.runtime.chunks import chunks
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.runtime.errors import BayesDTRWarning, InputError, is_number
 
 if TYPE_CHECKING:
@@ -70,8 +70,14 @@ class Measures:
     followers: Floats
     effective_size: Floats
     mean_weight: Floats
-    mean_weight_error: Floats  # its standard error, were the probabilities right
+    too_light: Booleans  # whether that is below its limit, and further from 1 than chance allows
     unsupported_share: Floats  # (stage, regime)
+
+
+def _sums(members: Booleans, weights: Floats) -> Floats:
+    """`weights @ members.T`, without a copy of all of `members` as floats."""
+    runs = chunks(members.shape[1], len(members), 4 * CACHE_ELEMENTS)
+    return np.sum([weights[..., run] @ members[:, run].astype(float).T for run in runs], axis=0)
 
 
 class Support:
@@ -83,19 +89,27 @@ class Support:
         # Inverse probability weights on entering each stage, and after the last.
         self.inverse = [np.ones(study.n_patients)]
         self.inverse += [x[0].copy() for x in models.inverse(observed_weights(study))]
-        self._never, self._odds, self._never_stays = [], [], []
-        for k, decision in enumerate(study.decisions):
+        *self._entering, final = (study.sampling_weights * inverse for inverse in self.inverse)
+        self._final = np.array([final > 0, final, final**2])
+        # By stage, the weights of those who never get an arm and of those who never stay, and
+        # what each arm adds to the variance of the total weight.
+        self._unseen: list[dict[int, Floats]] = []
+        self._lost: list[Floats | None] = []
+        self._spread: list[Floats] = []
+        for k, (decision, entering) in enumerate(zip(study.decisions, self._entering, strict=True)):
             chances, censoring = models.treatment[k].observed(), models.censoring[k]
             staying = censoring.observed()[1] if censoring else np.ones(study.n_patients)
             previous = study.decisions[k - 1] if k else None
-            self._never.append(never_given(decision, previous, chances, study.table, rare))
-            self._never_stays.append(staying < rare)
-            self._odds.append(1 / np.maximum(chances * staying, max(rare, 1e-6)) - 1)
+            never = never_given(decision, previous, chances, study.table, rare)
+            self._unseen.append({arm: entering * x for arm, x in enumerate(never) if x.any()})
+            self._lost.append(entering * (staying < rare) if staying.min() < rare else None)
+            odds = 1 / np.maximum(chances * staying, max(rare, 1e-6)) - 1
+            self._spread.append(entering**2 * odds)
 
     def allowed(self, regimes: Floats) -> Booleans:
         """Whether each row of coordinates meets every limit."""
         allowed = np.empty(len(regimes), dtype=bool)
-        for block in chunks(len(regimes), 4 * self.study.n_patients):
+        for block in chunks(len(regimes), self.study.n_patients):
             allowed[block] = self.meets_limits(self.measure(self.study.assign(regimes[block])))
         return allowed
 
@@ -145,38 +159,35 @@ class Support:
         ]
 
     def measure(self, assigned: Sequence[Codes]) -> Measures:
-        study, sampling = self.study, self.study.sampling_weights
-        follows = following(study, assigned)
-        variance = np.zeros(len(assigned[0]))
-        shares = np.zeros((len(assigned), len(assigned[0])))
+        patients, follows = self.study.n_patients, following(self.study, assigned)
+        count, total, squares = _sums(follows[-1], self._final)
+        # Chance is asked only to excuse a low mean weight.
+        low = total / patients < self.limits.min_mean_weight
+        variance, shares = np.zeros(len(low)), np.zeros((len(assigned), len(low)))
         for k, codes in enumerate(assigned):
-            entering = sampling * self.inverse[k]
-            on_path = follows[k - 1] if k else np.ones(codes.shape, dtype=bool)
-            for arm, (never, odds) in enumerate(zip(self._never[k], self._odds[k], strict=True)):
-                by_patient = np.column_stack([entering * never, entering**2 * odds])
-                unsupported, spread = ((on_path & (codes == arm)) @ by_patient).T
-                shares[k] += unsupported
-                variance += spread
-            if self._never_stays[k].any():
-                shares[k] += follows[k] @ (entering * self._never_stays[k])
-            shares[k] /= np.maximum(on_path @ entering, 1e-300)
-        final = sampling * self.inverse[-1]
-        count, total, squares = (follows[-1] @ np.column_stack([final > 0, final, final**2])).T
+            on_path = follows[k - 1] if k else np.broadcast_to(True, codes.shape)
+            for arm, unseen in self._unseen[k].items():
+                shares[k] += _sums(on_path & (codes == arm), unseen)
+            if (lost := self._lost[k]) is not None:
+                shares[k] += _sums(follows[k], lost)
+            if shares[k].any():
+                shares[k] /= np.maximum(_sums(on_path, self._entering[k]), 1e-300)
+            for arm, spread in enumerate(self._spread[k] if low.any() else ()):
+                variance[low] += _sums(on_path[low] & (codes[low] == arm), spread)
         return Measures(
             followers=count,
             effective_size=total**2 / np.maximum(squares, 1e-300),
-            mean_weight=total / study.n_patients,
-            mean_weight_error=np.sqrt(variance) / study.n_patients,
+            mean_weight=total / patients,
+            too_light=low & (patients - total > _STANDARD_ERRORS * np.sqrt(variance)),
             unsupported_share=shares,
         )
 
     def _failures(self, measures: Measures) -> tuple[Booleans, ...]:
-        limits, weight = self.limits, measures.mean_weight
-        beyond_chance = 1 - weight > _STANDARD_ERRORS * measures.mean_weight_error
+        limits = self.limits
         return (
             measures.followers < max(limits.min_followers, 1),
             measures.effective_size < limits.min_effective_size,
-            (weight < limits.min_mean_weight) & beyond_chance,
+            measures.too_light,
             *(measures.unsupported_share > limits.max_unsupported_share),
         )
 

@@ -49,8 +49,11 @@ class Checkpoint:
                 f"{', '.join(differing)}. Restore that, or give another folder."
             )
 
-    def read(self, name: str) -> Record | None:
-        path = self.folder / f"{name}.npz"
+    def _path(self, piece: range) -> Path:
+        return self.folder / f"{piece.start}-{piece.stop}.npz"
+
+    def read(self, piece: range) -> Record | None:
+        path = self._path(piece)
         if not path.exists():
             return None
         try:
@@ -61,13 +64,13 @@ class Checkpoint:
                 f"{path} is damaged ({error}). Delete it to redo that piece."
             ) from None
 
-    def write(self, name: str, record: Mapping[str, Any]) -> None:
-        with replacing(self.folder / f"{name}.npz") as scratch, scratch.open("wb") as file:
+    def write(self, piece: range, record: Mapping[str, Any]) -> None:
+        with replacing(self._path(piece)) as scratch, scratch.open("wb") as file:
             np.savez(file, allow_pickle=False, **record)
 
-    def discard(self, names: Iterable[str]) -> None:
+    def discard(self, pieces: Iterable[range]) -> None:
         """Remove pieces; once none is left, the folder may serve other settings."""
-        for name in names:
-            (self.folder / f"{name}.npz").unlink(missing_ok=True)
+        for piece in pieces:
+            self._path(piece).unlink(missing_ok=True)
         if not any(self.folder.glob("*.npz")):
             (self.folder / _MANIFEST).unlink(missing_ok=True)

@@ -85,17 +85,16 @@ def run_pieces(
 
     With `all_at_once`, no piece is tried here before the workers that `compute` asks for start.
     """
-    names = {piece: f"{piece.start}-{piece.stop}" for piece in pieces}
     records: dict[range, Record] = {}
     for piece in pieces:
-        if checkpoint and (stored := checkpoint.read(names[piece])) is not None:
+        if checkpoint and (stored := checkpoint.read(piece)) is not None:
             records[piece] = stored
             advance(len(piece))
     missing = [piece for piece in pieces if piece not in records]
     with closing(_finish(job, missing, compute, all_at_once)) as done:
         for piece, record in done:
             if checkpoint:
-                checkpoint.write(names[piece], record)
+                checkpoint.write(piece, record)
             records[piece] = record
             advance(len(piece))
     return [records[piece] for piece in pieces]

@@ -38,7 +38,7 @@ COLUMN_CHANGES = {
     "constant": lambda c: c * 0 + 1,
     "zero": lambda c: c * 0,
     "huge": lambda c: c * 1e200,
-    "tiny": lambda c: c * 1e-100,
+    "tiny": lambda c: c * 1e-200,
     "some missing": lambda c: c.mask(c.index % 7 == 3),
     "some NA": lambda c: c.convert_dtypes().mask(c.index % 7 == 3).astype(object),
     "all missing": lambda c: c * np.nan,

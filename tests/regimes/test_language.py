@@ -1,3 +1,6 @@
+import pickle
+from functools import reduce
+
 import formulaic
 import numpy as np
 import pandas as pd
@@ -5,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import bayesdtr as bd
 from bayesdtr.regimes.language import syntax
 from bayesdtr.regimes.language.expressions import Compiler
 from bayesdtr.regimes.language.formulas import Formula
@@ -14,6 +18,7 @@ from bayesdtr.regimes.stage import Stage
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.pickling import pack
 from bayesdtr.search.parameters import Choice
 from bayesdtr.search.space import Space
 
@@ -101,9 +106,18 @@ def test_zero_times_infinity_is_unknown_rather_than_false():
 
 
 def test_the_nesting_limit_is_the_stated_one():
-    np.testing.assert_array_equal(compute("-" * 100 + "x"), DATA["x"])
-    with pytest.raises(InputError, match="nests more than 100"):
-        compute("-" * 101 + "x")
+    np.testing.assert_array_equal(compute("-" * 64 + "x"), DATA["x"])
+    with pytest.raises(InputError, match="nests more than 64"):
+        compute("-" * 65 + "x")
+
+
+@pytest.mark.parametrize("layer", ["({} > 0)", "max({}, 0, x)", "({} if x > 0 else 0)"])
+def test_the_deepest_rule_can_travel_to_workers(layer):
+    rule = reduce(lambda text, _: layer.format(text), range(63), "x > p")
+    data = pd.DataFrame({"x": [-1, 1] * 10, "z": [0, 0, 1, 1] * 5, "y": range(20)})
+    study = bd.Study(data, "y", [bd.Stage("z", rule=rule, propensity="1")], {"p": (-2, 2)})
+    assigned = pickle.loads(pack(study)).assign(np.zeros((1, 1)))
+    np.testing.assert_array_equal(assigned, [[[0, 1] * 10]])
 
 
 @pytest.mark.parametrize("setting", ["rule", "propensity", "eligible", "outcome_model"])
@@ -126,7 +140,7 @@ def test_text_never_runs_as_python(setting, template, tmp_path):
         ("x = 1", "Compare with '=='"),
         ("x.real > 1", "not allowed"),
         ("x > " + "1" * 2000, "limit is 2,000"),
-        ("(" * 300 + "x" + ")" * 300, "nests more than 100.*as a column"),
+        ("(" * 300 + "x" + ")" * 300, "nests more than 64.*as a column"),
         (f"{'x + ' * 50}p in ({'1, ' * 50})", "2,500 operations.*as a column"),
         ("0 < (0 < x < 1) < 2", "cannot hold another"),
     ],
@@ -172,8 +186,8 @@ def test_formulas_span_what_formulaic_builds(text):
         ("x +", "Cannot read"),
         ("exp(300 * `odd name`)", "not a finite number within"),
         ("x + " * 500 + "x", "limit is 2,000.*as a column"),
-        ("I(" * 300 + "x" + ")" * 300, "nests more than 100.*as a column"),
-        (f"I({'-' * 1900}x)", "nests more than 100.*as a column"),
+        ("I(" * 300 + "x" + ")" * 300, "nests more than 64.*as a column"),
+        (f"I({'-' * 1900}x)", "nests more than 64.*as a column"),
     ],
 )
 def test_bad_formulas(text, message):

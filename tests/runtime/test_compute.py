@@ -55,7 +55,7 @@ def test_another_runs_checkpoint_and_a_damaged_piece_are_refused(tmp_path):
         Checkpoint(tmp_path, {"data": "b", "steps": 1})
     (tmp_path / "0-2.npz").write_bytes(b"PK\x03\x04cut short")
     with pytest.raises(bd.InputError, match="damaged"):
-        checkpoint.read("0-2")
+        checkpoint.read(range(2))
 
 
 def test_a_killed_bootstrap_loses_nothing(tmp_path):

@@ -1,6 +1,6 @@
 """Regret and time of the default search, beside the paper's and our others, on the same data.
 
-    uv run python -m tests.studies.default_regret [--checkpoint FOLDER]
+    uv run python -m tests.studies.default_regret [MECHANISM ...] [--checkpoint FOLDER]
 
 Cells are mean regret ± Monte Carlo error, then its ratio to that of the paper's homoskedastic
 emulator with IPW on the same data sets, then CPU seconds for one search without the bootstrap.
@@ -14,9 +14,11 @@ import pandas as pd
 
 import bayesdtr as bd
 from models.simulations import MECHANISMS
-from tests.studies.simulation_tables import PAPER, SEED, paper_search
+from tests.studies.simulation_tables import SEED, paper_search
 
 NO_BOOTSTRAP = bd.Bootstrap(0, paths=1, report_steps=())
+# Simulation II's regret comes from rare picks of a lower peak, so its mean needs the most.
+DATA_SETS = {"simulation_1": 200, "simulation_2": 500, "simulation_3": 200}
 
 
 def searches(mechanism):
@@ -40,16 +42,17 @@ def cell(dataset, paper):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mechanisms", nargs="*")
     parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--cores", type=int)
     given = parser.parse_args()
     table = {}
     # Every regime of the flat surface is optimal, so it has no regret to measure.
-    for name in [name for name in MECHANISMS if name != "flat"]:
+    for name in given.mechanisms or [name for name in MECHANISMS if name != "flat"]:
         results = {
             label: bd.simulate_study(
                 MECHANISMS[name],
-                data_sets=200 if name in PAPER else 60,
+                data_sets=DATA_SETS.get(name, 60),
                 random_seed=SEED,
                 progressbar=False,
                 compute=bd.Compute(

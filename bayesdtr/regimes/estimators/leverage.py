@@ -16,11 +16,13 @@ from bayesdtr.regimes.estimators.weighting import ratio
 from bayesdtr.regimes.nuisance.outcome import OutcomeModels
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study
 
 _MAX_LEVERAGE = 2 / 3  # beyond it, the residual says too little about the noise to scale up
+_TILE_ELEMENTS = 4 * CACHE_ELEMENTS
 
 
 class LostResiduals:
@@ -49,12 +51,26 @@ class LostResiduals:
                 own, effects = self._own, self._effects
             else:
                 moments = (targets * self._weights[stage]) @ regression.design
-                own, effects = regression.linear_predictions(moments @ self._solvers[stage])
-            followers = follows[stage].astype(float)
-            lost = followers * ((targets - own) * self._factors[stage])
-            observed = self._observed[stage]
-            lost -= followers * ratio(lost @ observed, followers @ observed)[:, None]
-            total += ratio(combined[stage] @ lost.T, combined[stage] @ followers.T)
+                coefficients = moments @ self._solvers[stage]
+                own = coefficients @ regression.design.T
+                effects = regression.effects(coefficients) if stage else []
+            total += self._moved_means(stage, follows[stage], combined[stage], targets, own)
             if stage:
                 targets = regression.step_back(own, effects, assigned[stage], targets)
         return total
+
+    def _moved_means(
+        self, stage: int, follows: Booleans, combined: Floats, targets: Floats, own: Floats
+    ) -> Floats:
+        """The followers' mean lost residual under each replicate, less under observed weights."""
+        count = len(follows)
+        sums = np.zeros((1 + len(combined), 2 * count))
+        for rows in chunks(follows.shape[1], count, _TILE_ELEMENTS):
+            terms = np.empty((2 * count, rows.stop - rows.start))
+            terms[count:] = follows[:, rows]
+            lost = (targets[:, rows] - own[:, rows]) * self._factors[stage][rows]
+            np.multiply(terms[count:], lost, out=terms[:count])
+            sums[0] += terms @ self._observed[stage][rows]
+            sums[1:] += combined[:, rows] @ terms.T
+        means = ratio(sums[:, :count], sums[:, count:])
+        return means[1:] - means[0]

@@ -13,7 +13,7 @@ from bayesdtr.regimes.layout import Layout
 from bayesdtr.runtime.errors import InputError, suggest
 
 MAX_LENGTH = 2_000
-MAX_DEPTH = 100
+MAX_DEPTH = 64  # much deeper, and a compiled rule could not be sent to workers
 MAX_REPEATED = 2_000  # operations on the left of 'in', times the items on its right
 
 # The fewest and the most arguments of each function.

@@ -66,6 +66,8 @@ class Basis:
             levels = indicators(values, name)
             columns = [levels @ arm_contrasts(levels.shape[1])]
         else:
+            # Scaling by a power of two is exact, and keeps tiny values' squares from vanishing.
+            values = np.ldexp(values.astype(float), -np.frexp(np.ptp(values))[1])
             standard = (values - values.mean()) / values.std()
             columns = [standard[:, None], *_curves(standard, knots).T[:, :, None]]
         padded = [np.zeros((self._size, block.shape[1])) for block in columns]

@@ -24,7 +24,7 @@ from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
-from bayesdtr.runtime.chunks import chunks
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study
@@ -71,16 +71,19 @@ class Regression:
         return expit(own) * self.modelled, [expit(first + x) - expit(first) for x in effects]
 
     def linear_predictions(self, coefficients: Floats) -> tuple[Floats, list[Floats]]:
-        effects = [coefficients[:, self.varying] @ shift.T for shift in self.shifts]
-        return coefficients @ self.design.T, effects
+        return coefficients @ self.design.T, self.effects(coefficients)
+
+    def effects(self, coefficients: Floats) -> list[Floats]:
+        return [coefficients[:, self.varying] @ shift.T for shift in self.shifts]
 
     def step_back(
         self, own: Floats, effects: list[Floats], assigned: Codes, targets: Floats
     ) -> Floats:
         """The previous stage's targets, shaped (regime, patient), from this stage's predictions."""
         predictions = np.broadcast_to(own, assigned.shape).copy()
-        for switch, effect in zip(self.switches(assigned), effects, strict=True):
-            predictions += switch * effect
+        for rows in chunks(assigned.shape[1], len(assigned), CACHE_ELEMENTS):
+            for switch, effect in zip(self.switches(assigned[:, rows], rows), effects, strict=True):
+                predictions[:, rows] += switch * effect[:, rows]
         return predictions if self.modelled.all() else np.where(self.modelled, predictions, targets)
 
     def leverage(self, weights: Floats) -> Floats:
