@@ -9,13 +9,12 @@ import numpy as np
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.estimators.custom import CustomEstimator
 from bayesdtr.regimes.estimators.weighting import following, ratio
-from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.stage import OutcomeModelLike
 from bayesdtr.regimes.survival import Survival
 from bayesdtr.regimes.table import plain
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.chunks import chunks
-from bayesdtr.runtime.errors import InputError, is_number, require_count, suggest
+from bayesdtr.runtime.errors import InputError, is_number, located, require_count, suggest
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study

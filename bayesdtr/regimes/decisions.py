@@ -11,12 +11,12 @@ from scipy.stats import qmc
 
 from bayesdtr.regimes.follow_up import holds, refuse_open, trace
 from bayesdtr.regimes.language.expressions import Compiler
-from bayesdtr.regimes.plans import Plan, located
+from bayesdtr.regimes.plans import Plan
 from bayesdtr.regimes.rules import NO_DECISION, Assign, Codes, FunctionRule, encode
 from bayesdtr.regimes.table import Table, sorted_labels
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.chunks import chunks
-from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.runtime.errors import InputError, located, suggest
 from bayesdtr.search.space import Space
 
 MAX_ARMS = 50

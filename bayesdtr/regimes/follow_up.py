@@ -7,10 +7,10 @@ import numpy as np
 
 from bayesdtr.regimes.language import syntax
 from bayesdtr.regimes.language.expressions import Compiler
-from bayesdtr.regimes.plans import Plan, located
+from bayesdtr.regimes.plans import Plan
 from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
-from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.errors import InputError, located
 
 
 def holds(condition: ast.expr | None, table: Table, *, new: bool = False) -> Floats:

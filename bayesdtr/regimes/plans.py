@@ -1,8 +1,7 @@
 """Read each stage's text, and settle which columns are known at which decision."""
 
 import ast
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,21 +12,12 @@ from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.rules import FunctionRule, Rule, TextRule
 from bayesdtr.regimes.stage import Known, Stage
 from bayesdtr.regimes.table import Table
-from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.runtime.errors import InputError, located, suggest
 from bayesdtr.search.space import Space
 
 
 def stage_title(index: int, treatment: str) -> str:
     return f"Stage {index + 1} ({treatment})"
-
-
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Prefix input errors with where they arose."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error.__cause__
 
 
 def read_column_or_expression(text: str, table: Table, layout: Layout, index: int) -> ast.expr:

@@ -11,7 +11,7 @@ import pandas as pd
 from bayesdtr.regimes.follow_up import holds, refuse_open
 from bayesdtr.regimes.language import syntax
 from bayesdtr.regimes.layout import Layout
-from bayesdtr.regimes.plans import located, read_column_or_expression, stage_title
+from bayesdtr.regimes.plans import read_column_or_expression, stage_title
 from bayesdtr.regimes.rules import (
     NO_DECISION,
     Codes,
@@ -23,7 +23,7 @@ from bayesdtr.regimes.rules import (
 )
 from bayesdtr.regimes.table import Table, as_frame
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
-from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.runtime.errors import InputError, located, suggest
 from bayesdtr.search.space import Space
 
 type Function = Callable[..., Any]

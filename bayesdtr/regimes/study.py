@@ -21,7 +21,7 @@ from bayesdtr.regimes.learners import CrossFitting, Learner
 from bayesdtr.regimes.nuisance.censored import CensoredOutcome
 from bayesdtr.regimes.nuisance.crossfit import CrossFitter
 from bayesdtr.regimes.nuisance.probabilities import ProbabilityModels
-from bayesdtr.regimes.plans import Plan, located, read_plans
+from bayesdtr.regimes.plans import Plan, read_plans
 from bayesdtr.regimes.policy import Policy, PolicyStage
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.stage import MODELS, OutcomeModelLike, Stage
@@ -30,7 +30,7 @@ from bayesdtr.regimes.survival import Survival, read_follow_up
 from bayesdtr.regimes.table import Table, as_frame
 from bayesdtr.regimes.weights import observed_weights
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
-from bayesdtr.runtime.errors import BayesDTRWarning, InputError, require_option
+from bayesdtr.runtime.errors import BayesDTRWarning, InputError, located, require_option
 from bayesdtr.search.parameters import ParameterLike
 from bayesdtr.search.space import Space
 

@@ -3,7 +3,8 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -12,6 +13,15 @@ class InputError(ValueError):
 
 class BayesDTRWarning(UserWarning):
     """A result was produced but needs attention."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Prefix input errors with where they arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error.__cause__
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

@@ -8,9 +8,8 @@ from pydantic import PlainValidator
 
 import bayesdtr as bd
 from bayesdtr.calibration.targets import KINDS
-from bayesdtr.regimes.plans import located
 from bayesdtr.runtime.compute import Compute
-from bayesdtr.runtime.errors import InputError, is_number, require_option
+from bayesdtr.runtime.errors import InputError, is_number, located, require_option
 from bayesdtr.search.space import Space
 from bayesdtr.spec.distributions import DistributionSection
 from bayesdtr.spec.job import Job, Rehearsed, Spec

@@ -3,8 +3,7 @@
 from typing import Any
 
 import bayesdtr as bd
-from bayesdtr.regimes.plans import located
-from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.errors import InputError, located
 from bayesdtr.spec.section import Number, Section
 from bayesdtr.spec.space import Label
 from bayesdtr.spec.study import (

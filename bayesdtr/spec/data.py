@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 import bayesdtr as bd
+from bayesdtr.regimes.follow_up import holds
 from bayesdtr.regimes.language import syntax
-from bayesdtr.regimes.language.expressions import Compiler
 from bayesdtr.regimes.layout import Layout
-from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.arrays import Booleans
-from bayesdtr.runtime.errors import InputError, require_option
+from bayesdtr.runtime.errors import InputError, located, require_option
 from bayesdtr.spec.mentions import in_expression
 from bayesdtr.spec.section import Section, Words
 from bayesdtr.spec.source import Source
@@ -86,8 +85,7 @@ def _count(kept: pd.DataFrame, frame: pd.DataFrame) -> str:
 
 
 def _meeting(condition: str, table: Table) -> Booleans:
-    compiler = Compiler(table, slice(None))
-    verdicts = compiler.column(compiler.condition(syntax.read(condition, Layout(), 0)))
+    verdicts = holds(syntax.read(condition, Layout(), 0), table)
     if (unknown := np.isnan(verdicts)).any():
         raise InputError(
             f"{condition!r} is neither true nor false for {table.name_rows(unknown)}, as a value "

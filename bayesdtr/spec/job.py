@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import bayesdtr as bd
-from bayesdtr.regimes.plans import located
+from bayesdtr.runtime.errors import located
 from bayesdtr.spec.section import Section
 from bayesdtr.spec.settings import ComputeSection, EmulatorSection
 from bayesdtr.spec.source import Source

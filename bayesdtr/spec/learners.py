@@ -21,7 +21,7 @@ def build_learner(name: str, settings: dict[str, Any], inputs: list[str] | None)
     try:
         estimator = getattr(import_module(LEARNERS[name]), name)()
     except ImportError:
-        raise InputError(f"{name} needs scikit-learn: pip install 'bayesdtr[learners]'.") from None
+        raise InputError(f"{name} needs scikit-learn: pip install scikit-learn.") from None
     for key in settings:
         if key not in (known := estimator.get_params()):
             raise InputError(f"{name} has no setting {key!r}. {suggest(key, known)}")

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import bayesdtr as bd
-from bayesdtr.regimes.plans import located
+from bayesdtr.runtime.errors import located
 from bayesdtr.runtime.seeds import resolve_seed
 from bayesdtr.spec.calibration import CalibrationSpec
 from bayesdtr.spec.job import Job, Spec

@@ -89,7 +89,7 @@ def _dask_client(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("A scheduler needs Dask: pip install 'bayesdtr[cluster]'.") from None
+        raise InputError("A scheduler needs Dask. Add it: pip install distributed.") from None
     try:
         client = Client(address, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:

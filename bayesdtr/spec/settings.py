@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import bayesdtr as bd
-from bayesdtr.regimes.plans import located
+from bayesdtr.runtime.errors import located
 from bayesdtr.spec.distributions import DistributionSection
 from bayesdtr.spec.section import LIST, NUMBER, TABLE, Number, Section, either
 

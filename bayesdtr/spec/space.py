@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 import bayesdtr as bd
-from bayesdtr.regimes.plans import located
-from bayesdtr.runtime.errors import InputError, is_number, require_option
+from bayesdtr.runtime.errors import InputError, is_number, located, require_option
 from bayesdtr.search.parameters import Parameter
 from bayesdtr.search.space import MAX_GRID_POINTS, Space
 from bayesdtr.spec.section import LIST, TABLE, Number, Section, either

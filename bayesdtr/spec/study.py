@@ -8,10 +8,9 @@ import pandas as pd
 from pydantic import model_validator
 
 import bayesdtr as bd
-from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.stage import MODELS
 from bayesdtr.regimes.table import Table, plain
-from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.errors import InputError, located
 from bayesdtr.spec.learners import build_learner
 from bayesdtr.spec.mentions import in_expression, in_formula
 from bayesdtr.spec.section import LIST, NUMBER, TABLE, TEXT, Number, Section, Words, either

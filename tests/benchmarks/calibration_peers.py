@@ -77,12 +77,15 @@ def optuna_gp(objective: Objective, seed: int) -> None:
 
 
 def botorch_gp(objective: Objective, seed: int, composite: bool = False) -> None:
+    """By default one composite search of 23 parameters takes over 11 minutes, so that method
+    starts each fit from the last, averages 128 samples and climbs for 200 iterations at most."""
     import torch
     from botorch.acquisition import GenericMCObjective, LogExpectedImprovement
     from botorch.acquisition.logei import qLogExpectedImprovement
     from botorch.fit import fit_gpytorch_mll
     from botorch.models import SingleTaskGP
     from botorch.optim import optimize_acqf
+    from botorch.sampling import SobolQMCNormalSampler
     from gpytorch.mlls import ExactMarginalLogLikelihood
 
     torch.manual_seed(seed)
@@ -90,21 +93,28 @@ def botorch_gp(objective: Objective, seed: int, composite: bool = False) -> None
     values = [objective(unit) for unit in qmc.Sobol(size, rng=seed).random(2 * size + 2)]
     merit = GenericMCObjective(lambda y, X=None: -(y**2).sum(-1) if composite else y[..., 0])
     bounds = torch.tensor([[0.0] * size, [1.0] * size], dtype=torch.float64)
+    model, options = None, {"maxiter": 200} if composite else None
     while True:
         x = torch.tensor(np.array(objective.units))
         y = torch.tensor(np.array(objective.residuals) if composite else -np.array(values)[:, None])
-        model = SingleTaskGP(x, y)
+        previous, model = model, SingleTaskGP(x, y)
+        if composite and previous:
+            for new, old in zip(model.parameters(), previous.parameters(), strict=True):
+                new.data.copy_(old.data)
         fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
         merits = merit(model.posterior(x).mean.detach() if noisy else y)
         objective.chosen[len(x)] = int(merits.argmax())
         if len(x) == objective.budget:
             return
+        sampler = SobolQMCNormalSampler(torch.Size([128])) if composite else None
         acquisition = (
-            qLogExpectedImprovement(model, merits.max(), objective=merit)
+            qLogExpectedImprovement(model, merits.max(), sampler, merit)
             if composite
             else LogExpectedImprovement(model, merits.max())
         )
-        point, _ = optimize_acqf(acquisition, bounds, q=1, num_restarts=10, raw_samples=512)
+        point, _ = optimize_acqf(
+            acquisition, bounds, q=1, num_restarts=10, raw_samples=512, options=options
+        )
         values.append(objective(point[0].numpy()))
 
 

@@ -17,9 +17,9 @@ from scipy.linalg import helmert
 
 from bayesdtr.regimes.decisions import Decision
 from bayesdtr.regimes.language.formulas import row_products
-from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.table import Table, indicators
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.errors import located
 
 _TAILORING_KNOTS = 8
 _OTHER_KNOTS = 5

@@ -16,11 +16,10 @@ from bayesdtr.regimes.decisions import Decision
 from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.nuisance.design import whiten
 from bayesdtr.regimes.nuisance.hazards import ProportionalHazards, Spells, Stratum
-from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.survival import FollowUp
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
-from bayesdtr.runtime.errors import InputError
+from bayesdtr.runtime.errors import InputError, located
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study

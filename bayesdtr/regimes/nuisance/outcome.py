@@ -20,11 +20,11 @@ from bayesdtr.regimes.nuisance.basis import Basis
 from bayesdtr.regimes.nuisance.design import TINY_PENALTY, dropped_notice, weighted_grams, whiten
 from bayesdtr.regimes.nuisance.logistic import Logistic
 from bayesdtr.regimes.nuisance.smoothing import smooth
-from bayesdtr.regimes.plans import located
 from bayesdtr.regimes.rules import Codes
 from bayesdtr.regimes.table import Table
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
+from bayesdtr.runtime.errors import located
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study

@@ -11,8 +11,8 @@ from bayesdtr.regimes.language.formulas import Formula
 from bayesdtr.regimes.learners import Learner
 from bayesdtr.regimes.nuisance.design import dropped_notice, whiten
 from bayesdtr.regimes.nuisance.logistic import Logistic
-from bayesdtr.regimes.plans import located
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.errors import located
 
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study
