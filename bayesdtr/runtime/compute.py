@@ -28,6 +28,8 @@ type Job = Callable[[range], Record]
 # Workers take seconds to import PyMC, so shorter work is done sooner without them.
 _SECONDS_WORTH_WORKERS = 5.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# A new process hands freed arrays back to the system, and then pays to map each page again.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +137,7 @@ def _on_workers(
     completed: Callable[..., Any] = as_completed
     with ExitStack() as cleanup:
         if local := executor is None:
-            executor = get_reusable_executor(cores, env=_ONE_THREAD, timeout=60)
+            executor = get_reusable_executor(cores, env=_ONE_THREAD | _KEEP_MEMORY, timeout=60)
             path = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "job"
             path.write_bytes(source)
             source = path

@@ -70,13 +70,14 @@ def show(label, sizes=None, replicates=REPLICATES, inference="map", **options):
 
     with mock.patch.object(analysis, "run_pieces", watched):
         _, total = timed(search, table, bootstrap=bootstrap, **options)
-    each = 1000 * spent[0] / replicates
-    print(f"{label:34} {total - spent[0]:7.2f} s once {each:9.1f} ms a replicate", flush=True)
+    once, each = total - spent[0], spent[0] / replicates
+    print(f"{label:26}{once:7.2f} s once{1000 * each:8.0f} ms a replicate", end="")
+    print(f"{once + 500 * each:8.0f} s with 500", flush=True)
 
 
 def patients():
-    for count in (100, 2000, 20_000):
-        show(f"{count:,} patients", {"patients": count})
+    for count in (100, 2000, 10_000, 100_000, 1_000_000):
+        show(f"{count:,} patients", {"patients": count}, 4 if count > 100_000 else REPLICATES)
 
 
 def stages():
@@ -90,8 +91,8 @@ def parameters():
 
 
 def points():
-    for count in (100, 500):
-        show(f"{count} evaluated points", steps=count - 16, replicates=2)
+    show("100 points", steps=84)
+    show("500 points, all by map", steps=484, replicates=2, emulator=bd.Emulator(inference="map"))
 
 
 def estimators():
