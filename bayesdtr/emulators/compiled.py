@@ -186,12 +186,15 @@ class CompiledProcess:
     @cached_property
     @alone
     def predict(self) -> Callable[..., tuple[Floats, Floats]]:
-        """(thetas, points, profile, alphas, whiteners, new) -> mean and variance, each (S, m)."""
+        """(thetas, points, profile, alphas, whiteners, new) -> mean and variance, each (S, m).
+
+        The whiteners come transposed: a product with strided stacks is seconds slower to compile.
+        """
         kernel = self._process.kernel
         new, alpha, whitener = pt.dmatrix(), pt.dvector(), pt.dmatrix()
         cross = kernel(new, self._points)
         mean = self._process.mean + (cross * alpha).sum(axis=1)
-        variance = kernel.diag(new) - ((cross @ whitener.T) ** 2).sum(axis=1)
+        variance = kernel.diag(new) - ((cross @ whitener) ** 2).sum(axis=1)
         outputs = [mean, pt.maximum(variance, 1e-3 * _INTERPOLATION_JITTER * kernel.diag(new))]
         return self._kernel_function(outputs, [alpha, whitener, new], batched=(alpha, whitener))
 

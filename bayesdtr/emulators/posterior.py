@@ -51,10 +51,14 @@ class Posterior:
         return Posterior.condition(problem, self.thetas, self.weights)
 
     @cached_property
-    def _interpolating_whiteners(self) -> Floats:
+    def _transposed(self) -> Floats:
+        return self.whiteners.mT.copy()
+
+    @cached_property
+    def _transposed_noise_free(self) -> Floats:
         problem, whiteners = self.problem, np.empty_like(self.whiteners)
-        for draw, theta in enumerate(self.thetas):
-            [whiteners[draw]] = problem.compiled.interpolate(theta, problem.points, problem.profile)
+        for stored, theta in zip(whiteners.mT, self.thetas, strict=True):
+            [stored[:]] = problem.compiled.interpolate(theta, problem.points, problem.profile)
         return whiteners
 
     def moments(self, new: Floats, *, reinterpolated: bool = False) -> tuple[Floats, Floats]:
@@ -71,7 +75,7 @@ class Posterior:
                 for rows in chunks(len(new), self.alphas.size, _MOST_CELLS)
             ]
             return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
-        whiteners = self._interpolating_whiteners if reinterpolated else self.whiteners
+        whiteners = self._transposed_noise_free if reinterpolated else self._transposed
         return problem.compiled.predict(
             self.thetas, problem.points, problem.profile, self.alphas, whiteners, new
         )

@@ -50,6 +50,11 @@ class RegressionSurface(AssignmentSurface):
         self.regressions, self.handoffs = models.regressions, models.handoffs
         self.combined, self.lost = combined, lost
         self.own, self.effects = self.regressions[-1].predictions(outcome, weights)
+        self._prepare()
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Do the work that all regimes share."""
 
     def of_assignments(self, assigned: Sequence[Codes]) -> Floats:
         follows = following(self.study, assigned)
@@ -67,16 +72,8 @@ class RegressionSurface(AssignmentSurface):
 class OneStageSurface(RegressionSurface):
     """With one stage no regression depends on the regime, and values are plain matrix products."""
 
-    def __init__(
-        self,
-        study: "Study",
-        weights: Floats,
-        outcome: Floats,
-        models: OutcomeModels,
-        combined: list[Floats] | None,
-        lost: LostResiduals | None,
-    ) -> None:
-        super().__init__(study, weights, outcome, models, combined, lost)
+    def _prepare(self) -> None:
+        study, weights, outcome, combined = self.study, self.weights, self.outcome, self.combined
         regression = self.regressions[0]
         own = np.where(regression.modelled, self.own, outcome)
         self._gains = [weights * effect / study.n_patients for effect in self.effects]
@@ -96,16 +93,8 @@ class OneStageSurface(RegressionSurface):
 
 
 class ManyStageSurface(RegressionSurface):
-    def __init__(
-        self,
-        study: "Study",
-        weights: Floats,
-        outcome: Floats,
-        models: OutcomeModels,
-        combined: list[Floats] | None,
-        lost: LostResiduals | None,
-    ) -> None:
-        super().__init__(study, weights, outcome, models, combined, lost)
+    def _prepare(self) -> None:
+        weights, outcome = self.weights, self.outcome
         earlier = self.regressions[:-1]
         self.inverse_grams = [regression.inverse_grams(weights) for regression in earlier]
         # What outcomes that are handed straight back give to a stage's moments.
