@@ -14,9 +14,15 @@ from bayesdtr.regimes.diagnostics import diagnose
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.identity import bootstrap_identity
 from bayesdtr.regimes.labels import Regimes, read_regimes, regime_name
+from bayesdtr.regimes.rare_events import RareEvents
 from bayesdtr.regimes.study import Study
 from bayesdtr.regimes.surface import PreparedEstimator, Surface
-from bayesdtr.regimes.weights import observed_weights, replicate_blocks, replicate_weights
+from bayesdtr.regimes.weights import (
+    MAX_REPLICATES,
+    observed_weights,
+    replicate_blocks,
+    replicate_weights,
+)
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.checkpoint import Record
 from bayesdtr.runtime.compute import Compute, as_compute, joined, run_pieces
@@ -120,7 +126,7 @@ def evaluate(
         raise InputError(f"evaluate needs a bd.Study first; got {type(study).__name__}.")
     labels, points = _labelled(study, regimes)
     replicates = getattr(bootstrap, "replicates", bootstrap)
-    require_count("bootstrap", replicates, 2, max(2, MAX_DRAWS // len(points)))
+    require_count("bootstrap", replicates, 2, min(MAX_REPLICATES, max(2, MAX_DRAWS // len(points))))
     chosen, compute = as_estimator(estimator), as_compute(compute)
     job = _Valuer(study, chosen.prepare(study), points, compute.seed(random_seed))
     checkpoint = compute.open_checkpoint(lambda: job.identity() | {"estimator": chosen.describe()})
@@ -128,6 +134,9 @@ def evaluate(
     pieces = replicate_blocks(replicates, study.n_patients, len(study.stages))
     with phase(f"Refitting {replicates:,} replicates", replicates, shown=progressbar) as advance:
         draws = joined(run_pieces(job, pieces, compute, checkpoint, advance))
+    rare = RareEvents(study, job.prepared, job.seed)
+    draws["value"] = rare.regimes(draws["value"], points)
+    draws["comparator_value"] = rare.comparators(draws["comparator_value"])
     coords = {"regime": labels, "comparator": list(observed.static_values())}
     posterior = xr.Dataset(
         {k: (("chain", "draw", _DIMS[k]), as_chains(x, replicates)) for k, x in draws.items()},

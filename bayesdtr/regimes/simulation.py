@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 import xarray as xr
 from joblib import hash as fingerprint
 
+from bayesdtr.regimes.decisions import spread_regimes
 from bayesdtr.regimes.mechanism import Mechanism
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.optimum.searches import optimize
@@ -22,7 +24,7 @@ from bayesdtr.runtime.checkpoint import Record
 from bayesdtr.runtime.chunks import blocks
 from bayesdtr.runtime.compute import Compute, as_compute, run_pieces
 from bayesdtr.runtime.draws import interval_levels
-from bayesdtr.runtime.errors import InputError, require_count
+from bayesdtr.runtime.errors import BayesDTRWarning, InputError, require_count
 from bayesdtr.runtime.progress import phase
 from bayesdtr.runtime.seeds import RandomSeed, stream
 from bayesdtr.search.loop import SIGNS
@@ -68,7 +70,15 @@ def simulate_study(
     checkpoint = compute.open_checkpoint(trial.identity)
     with phase(f"Simulating {data_sets:,} data sets", data_sets, shown=progressbar) as advance:
         records = run_pieces(trial, blocks(data_sets, 1), compute, checkpoint, advance)
-    return SimulationResult(trial.assemble(records, ci_prob))
+    dataset = trial.assemble(records, ci_prob)
+    if (lead := -float(dataset["regret"].min())) > 1e-6 * float(abs(dataset["true_value"]).max()):
+        warnings.warn(
+            f"A recommended regime's true value beats optimal_value={mechanism.optimal_value:g} by "
+            f"{lead:.3g}, so regret is understated. Correct optimal_value or true_value.",
+            BayesDTRWarning,
+            stacklevel=2,
+        )
+    return SimulationResult(dataset)
 
 
 @dataclass(frozen=True)
@@ -93,12 +103,16 @@ class _Trial:
     def identity(self) -> dict[str, Any]:
         data = self._data(0)
         study = self.mechanism.study(data)
+        probes = study.space.labels(spread_regimes(study.space, 8))
         return {
+            **{name: _as_text(option) for name, option in self.options.items()},
             "random_seed": self.seed,
             "data": fingerprint(data.to_dict("series")),
             "study": _as_text([study.stages, study.policy, study.outcome_name, study.direction]),
             "truth": _as_text([self.mechanism.optimal_value, self._truths]),
-            "search": _as_text([self.search, self.options, self.levels]),
+            "true_value": [f"{x:.9g}" for x in np.ravel(self.mechanism.true_value(**probes))],
+            "search": _as_text(self.search),
+            "ci_prob": self.levels,
         }
 
     def __call__(self, piece: range) -> Record:

@@ -117,12 +117,14 @@ class Study:
         self.cross_fitter = CrossFitter(self, self.cross_fitting)
         self.probabilities = ProbabilityModels(self)
         self.censored: CensoredOutcome | None = None
+        self.known_outcome = self.outcome  # NaN where a time is censored
         if follow_up and survival and follow_up.censored.any():
+            self.known_outcome = np.where(follow_up.censored, np.nan, self.outcome)
             self.censored = CensoredOutcome(self, follow_up)
             self.outcome = self.censored.outcomes(observed_weights(self))[0]
         self.binary = not self.censored and bool(np.isin(self.outcome, (0, 1)).all())
         unit = (0.0, 1.0) if self.binary else None
-        self._bounds = follow_up.bounds if follow_up and survival else unit
+        self.bounds = follow_up.bounds if follow_up and survival else unit
         self.policy = _policy(self, layout)
 
     def _read_table(self, outcomes: list[str]) -> Layout:
@@ -181,7 +183,7 @@ class Study:
 
     def within_bounds(self, values: Floats) -> Floats:
         """Estimates, held to what a probability or a restricted mean can be."""
-        return values.clip(*self._bounds) if self._bounds else values
+        return values.clip(*self.bounds) if self.bounds else values
 
     def _repr_html_(self) -> str:
         from bayesdtr.report.studies import study_html

@@ -12,6 +12,8 @@ from bayesdtr.runtime.seeds import stream
 if TYPE_CHECKING:
     from bayesdtr.regimes.study import Study
 
+MAX_REPLICATES = 100_000
+
 
 def observed_weights(study: "Study") -> Floats:
     """The sampling weights, shaped (1, patient), with mean 1."""

@@ -46,7 +46,8 @@ class Checkpoint:
         elif differing := [key for key in wanted | found if wanted.get(key) != found.get(key)]:
             raise InputError(
                 f"The checkpoint in {self.folder} comes from another run: it differs in "
-                f"{', '.join(differing)}. Restore that, or give another folder."
+                f"{', '.join(differing)}. Restore what its {_MANIFEST} holds, or give another "
+                "folder."
             )
 
     def _path(self, piece: range) -> Path:

@@ -38,8 +38,15 @@ def test_a_study_resumes_extends_and_refuses_other_settings(tmp_path):
     first, extended = run(compute=compute, data_sets=3), run(compute=compute)
     assert extended.dataset.isel(data_set=slice(3)).identical(first.dataset)
     assert extended.dataset.drop_vars("seconds").identical(run().dataset.drop_vars("seconds"))
-    with pytest.raises(bd.InputError, match="differs in search"):
+    with pytest.raises(bd.InputError, match="differs in estimator"):
         run(compute=compute, estimator="dr")
+    with pytest.raises(bd.InputError, match="differs in true_value"):
+        run(dataclasses.replace(MECHANISM, true_value=lambda psi: psi / 10), compute)
+
+
+def test_an_optimal_value_that_a_regime_beats_is_reported():
+    with pytest.warns(bd.BayesDTRWarning, match="beats optimal_value=0 by"):
+        run(dataclasses.replace(MECHANISM, optimal_value=0, comparator_values={})).summary()
 
 
 def test_a_refused_data_set_is_kept_and_counted():

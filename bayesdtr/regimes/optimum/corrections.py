@@ -11,6 +11,7 @@ from bayesdtr.regimes.optimum.widening import (
     unseen_follower,
     unseen_influence,
 )
+from bayesdtr.regimes.rare_events import RareEvents
 from bayesdtr.regimes.surface import Surface
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.checkpoint import Record
@@ -33,23 +34,26 @@ def corrected_draws(
     if job.feasibility:
         binding = ~job.feasibility.observed.within(record["constrained"]).all(axis=0)
         value -= constraint_shifts(estimates, record["constrained"][:, binding])
-    return value, _gains(job, record, static, value, record["partner_value"] - estimates)
-
-
-def _gains(
-    job: Replicator, record: Record, static: dict[str, float], value: Floats, error: Floats
-) -> Floats:
-    """`error` is the part of each draw of `value` that its partner's weights caused."""
-    study, rng = job.study, stream(job.seed, "jackknife")
-    jackknife = jackknife_gains(study, job.prepared, job.recommended, rng)
+    rare = RareEvents(job.study, job.prepared, job.seed)
+    [value] = rare.regimes(value[:, None], job.recommended[None]).T
     # Centred, as the reflection centres the value's: chance in their means is no gain.
     static_error = record["partner_static"] - record["partner_static"].mean(axis=0)
-    gain = value[:, None] - (np.array(list(static.values())) + static_error)
-    gain_error = (error - error.mean())[:, None] - static_error
-    gain += gain_error * (stretch(jackknife, record["recommended_gain"]) - 1)
-    gain += unseen_influence(jackknife, len(value), rng)
-    if isinstance(job.prepared, PreparedIPW):
-        gain -= unseen_follower(study, static, len(value), rng)
+    gain = value[:, None] - rare.comparators(np.array(list(static.values())) + static_error)
+    error = record["partner_value"] - estimates
+    gain = _widened(job, record, static, gain, (error - error.mean())[:, None] - static_error)
     # Whatever other replicates chose, a regime gains nothing on itself.
-    gain[:, np.isin(list(static), study.support.static_twins(job.recommended))] = 0
+    gain[:, np.isin(list(static), job.study.support.static_twins(job.recommended))] = 0
+    return value, gain
+
+
+def _widened(
+    job: Replicator, record: Record, static: dict[str, float], gain: Floats, error: Floats
+) -> Floats:
+    """`error` is the part of each draw of `gain` that its partner's weights caused."""
+    study, rng = job.study, stream(job.seed, "jackknife")
+    jackknife = jackknife_gains(study, job.prepared, job.recommended, rng)
+    gain = gain + error * (stretch(jackknife, record["recommended_gain"]) - 1)
+    gain += unseen_influence(jackknife, len(gain), rng)
+    if isinstance(job.prepared, PreparedIPW):
+        gain -= unseen_follower(study, static, len(gain), rng)
     return gain

@@ -154,7 +154,7 @@ class Result:
 
         Of up to 1,024 regimes that cover the family, it keeps all but those that the recommendation
         beats by more than `margin` with probability `ci_prob`. `shortfall` is the median of that
-        lead, and `probability` the chance that it is within the margin.
+        lead, or 0 if there is none, and `probability` the chance that it is within the margin.
         """
         if not (is_number(margin) and margin >= 0):
             raise InputError(f"margin must be a number of at least 0; got {margin!r}.")
@@ -163,11 +163,17 @@ class Result:
         lead = SIGNS[self.about("study")["direction"]] * (
             replicates["value"].values[:, None] - replicates["reference_value"].values
         )
-        regimes = pd.DataFrame(self.policy.space.labels(replicates["reference_regime"].values))
+        space, points = self.policy.space, replicates["reference_regime"].values
+        lead[:, (points == space.points(self.regime)).all(axis=1)] = 0
+        regimes = pd.DataFrame(space.labels(points))
         measures = pd.DataFrame(
-            {"shortfall": np.median(lead, axis=0), "probability": (lead <= margin).mean(axis=0)}
+            {
+                "shortfall": np.median(lead, axis=0).clip(0),
+                "probability": (lead <= margin).mean(axis=0),
+            }
         )
-        order = measures.query("probability >= 1 - @ci_prob").sort_values("shortfall").index
+        kept = measures.query("probability >= 1 - @ci_prob")
+        order = kept.sort_values(["shortfall", "probability"], ascending=[True, False]).index
         return pd.concat([regimes, measures], axis=1).loc[order].reset_index(drop=True)
 
     def recommend(self, patients: pd.DataFrame) -> pd.DataFrame:

@@ -6,9 +6,9 @@ from typing import Any
 
 from bayesdtr.emulators.emulator import INFERENCES
 from bayesdtr.emulators.inputs import MAX_POINTS
+from bayesdtr.regimes.weights import MAX_REPLICATES
 from bayesdtr.runtime.errors import InputError, require_count, require_option
 
-MAX_REPLICATES = 100_000
 MAX_DRAWS = 5_000_000
 
 
