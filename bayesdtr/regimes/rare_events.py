@@ -45,7 +45,8 @@ class RareEvents:
             following(study, study.assign_static(np.array([codes])))[-1][0] * weights
             for codes in study.support.static_regimes.values()
         ]
-        return np.column_stack(list(map(self._adjusted, draws.T, [*followers, weights > 0])))
+        followers.append(np.sign(weights))
+        return np.column_stack(list(map(self._adjusted, draws.T, followers)))
 
     def _adjusted(self, draws: Floats, inverse: Floats) -> Floats:
         study = self._study
@@ -53,10 +54,8 @@ class RareEvents:
         low, high = study.bounds
         weights = study.sampling_weights * inverse
         draws, outcomes = draws.clip(low, high), study.known_outcome[weights > 0]
-        if (
-            not weights.any()
-            or min((outcomes > low).sum(), (outcomes < high).sum()) >= _ENOUGH_EVENTS
-        ):
+        rarer = min((outcomes > low).sum(), (outcomes < high).sum())
+        if rarer >= _ENOUGH_EVENTS or not weights.any():
             return draws
         # Regimes with the same followers get the same draws, so that they still tie.
         rng = stream(self._seed, "rare events", zlib.crc32(np.packbits(weights > 0).tobytes()))
