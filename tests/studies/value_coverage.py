@@ -43,7 +43,7 @@ def cells(method):
 
 
 def row(summary):
-    gains = summary.filter(like="gain[", axis=0).query("data_sets >= 50")["estimate"]
+    gains = summary.filter(like="gain[", axis=0).query("data_sets >= 40")["estimate"]
     measures = summary["estimate"][list(SHOWN)].rename(SHOWN)
     return pd.concat([measures, pd.Series({"least gain coverage": gains.min()})])
 
