@@ -18,6 +18,7 @@ import numpy as np
 from scipy import optimize
 from scipy.stats import qmc
 
+from bayesdtr.runtime.threads import one_blas_thread
 from bayesdtr.search.space import Space
 from models.disease import CASES
 
@@ -65,7 +66,9 @@ class Objective:
 
 def optuna_gp(objective: Objective, seed: int) -> None:
     import optuna
+    import torch
 
+    torch.set_num_threads(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=seed))
     study.optimize(
@@ -89,6 +92,7 @@ def botorch_gp(objective: Objective, seed: int, composite: bool = False) -> None
     from gpytorch.mlls import ExactMarginalLogLikelihood
 
     torch.manual_seed(seed)
+    torch.set_num_threads(1)
     size, noisy = objective.size, objective.case.expectation is not None
     values = [objective(unit) for unit in qmc.Sobol(size, rng=seed).random(2 * size + 2)]
     merit = GenericMCObjective(lambda y, X=None: -(y**2).sum(-1) if composite else y[..., 0])
@@ -159,7 +163,7 @@ METHODS = {
 
 def search(method: str, case, seed: int, budget: int) -> Objective:
     objective = Objective(case, seed, budget, log=method.endswith("_log"))
-    with suppress(SpentError), warnings.catch_warnings(action="ignore"):
+    with suppress(SpentError), one_blas_thread(), warnings.catch_warnings(action="ignore"):
         METHODS[method.removesuffix("_log")](objective, seed)
     return objective
 
