@@ -16,7 +16,7 @@ from bayesdtr.regimes.identity import bootstrap_identity
 from bayesdtr.regimes.labels import Regimes, read_regimes, regime_name
 from bayesdtr.regimes.rare_events import RareEvents
 from bayesdtr.regimes.study import Study
-from bayesdtr.regimes.surface import PreparedEstimator, Surface
+from bayesdtr.regimes.surface import PreparedEstimator, Surface, comparator_columns
 from bayesdtr.regimes.weights import (
     MAX_REPLICATES,
     observed_weights,
@@ -194,7 +194,7 @@ class _Valuer:
         return shared | {"method": "evaluate", "regimes": fingerprint(self.points.tolist())}
 
     def values(self, surface: Surface) -> Record:
-        comparators = np.column_stack(list(surface.static_values().values()))
+        comparators = comparator_columns(surface)
         return {"value": surface.values(self.points), "comparator_value": comparators}
 
     def __call__(self, piece: range) -> Record:

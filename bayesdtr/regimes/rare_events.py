@@ -40,11 +40,8 @@ class RareEvents:
         """The supported static regimes, and then observed care."""
         if not self._applies:
             return draws
-        study, weights = self._study, self._study.support.inverse[-1]
-        followers = [
-            following(study, study.assign_static(np.array([codes])))[-1][0] * weights
-            for codes in study.support.static_regimes.values()
-        ]
+        support, weights = self._study.support, self._study.support.inverse[-1]
+        followers = [support.static_following(x)[-1][0] * weights for x in support.static_regimes]
         followers.append(np.sign(weights))
         return np.column_stack(list(map(self._adjusted, draws.T, followers)))
 

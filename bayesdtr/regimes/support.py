@@ -148,15 +148,15 @@ class Support:
                 supported[static_label(sequence)] = codes
         return supported
 
+    def static_following(self, label: str) -> list[Booleans]:
+        """Stage by stage, who so far follows one of `static_regimes`, shaped (1, patient)."""
+        codes = np.array([self.static_regimes[label]])
+        return following(self.study, self.study.assign_static(codes))
+
     def static_twins(self, regime: Floats) -> list[str]:
         """The static regimes that the same patients follow, at every stage, as follow `regime`."""
-        study = self.study
-        own = following(study, study.assign(regime[None]))
-        return [
-            label
-            for label, codes in self.static_regimes.items()
-            if np.array_equal(own, following(study, study.assign_static(np.array([codes]))))
-        ]
+        own = following(self.study, self.study.assign(regime[None]))
+        return [x for x in self.static_regimes if np.array_equal(own, self.static_following(x))]
 
     def measure(self, assigned: Sequence[Codes]) -> Measures:
         patients, follows = self.study.n_patients, following(self.study, assigned)

@@ -6,6 +6,8 @@ each block of replicate weights it then gives a surface, which maps regimes to v
 
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from bayesdtr.runtime.arrays import Floats
 
 if TYPE_CHECKING:
@@ -20,6 +22,11 @@ class Surface(Protocol):
 
     def static_values(self) -> dict[str, Floats]:
         """By replicate, the value of each supported static regime and of observed care."""
+
+
+def comparator_columns(surface: Surface) -> Floats:
+    """`static_values`, shaped (replicate, comparator)."""
+    return np.column_stack(list(surface.static_values().values()))
 
 
 class PreparedEstimator(Protocol):

@@ -45,9 +45,7 @@ def read_delimited(path: Path, options: Options) -> pd.DataFrame:
 def _as_utf8(path: Path, encoding: str) -> bytes:
     """The file's text, with every line ended by a line feed."""
     try:
-        text = path.read_bytes()
-        if not (encoding == "utf-8" and text.isascii()):
-            text = text.decode(encoding).removeprefix("\ufeff").encode()
+        text = path.read_bytes().decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"Line {line} is not {encoding} text. {_ENCODING_ADVICE}") from None

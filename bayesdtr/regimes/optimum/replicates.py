@@ -8,7 +8,7 @@ import numpy as np
 from bayesdtr.regimes.optimum.feasibility import Feasibility, Feasible
 from bayesdtr.regimes.optimum.method import Choices, Method
 from bayesdtr.regimes.study import Study
-from bayesdtr.regimes.surface import PreparedEstimator
+from bayesdtr.regimes.surface import PreparedEstimator, comparator_columns
 from bayesdtr.regimes.weights import replicate_weights
 from bayesdtr.runtime.arrays import Floats, Integers
 from bayesdtr.runtime.checkpoint import Record
@@ -46,7 +46,7 @@ class Replicator:
             np.vstack([choices.regime, self.recommended]), axis=0, return_inverse=True
         )
         values = np.vstack([surface.values(regimes) for surface in surfaces])
-        static = np.vstack([np.column_stack(list(s.static_values().values())) for s in surfaces])
+        static = np.vstack([comparator_columns(surface) for surface in surfaces])
         own = np.arange(len(piece))
         partner = own ^ 1
         record = {

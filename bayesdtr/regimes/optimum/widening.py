@@ -8,9 +8,8 @@ everyone else's.
 
 import numpy as np
 
-from bayesdtr.regimes.estimators.weighting import following
 from bayesdtr.regimes.study import Study
-from bayesdtr.regimes.surface import PreparedEstimator
+from bayesdtr.regimes.surface import PreparedEstimator, comparator_columns
 from bayesdtr.regimes.weights import replicate_blocks, with_mean_one
 from bayesdtr.runtime.arrays import Floats
 
@@ -29,8 +28,7 @@ def jackknife_gains(
     for block in replicate_blocks(count, study.n_patients, len(study.stages)):
         weights = np.where(groups == np.array(block)[:, None], _LEFT_OUT, 1.0)
         surface = prepared.surface(with_mean_one(weights * study.sampling_weights))
-        comparators = np.column_stack(list(surface.static_values().values()))
-        gains.append(surface.values(regime[None]) - comparators)
+        gains.append(surface.values(regime[None]) - comparator_columns(surface))
     return np.vstack(gains)
 
 
@@ -66,8 +64,8 @@ def unseen_follower(
     known = study.sampling_weights * (weights > 0)
     shifts = np.zeros((replicates, len(values)))
     for column, (name, value) in enumerate(values.items()):
-        if codes := study.support.static_regimes.get(name):
-            [followers] = following(study, study.assign_static(np.array([codes])))[-1] * weights
+        if name in study.support.static_regimes:
+            [followers] = study.support.static_following(name)[-1] * weights
             added = followers.max() * rng.standard_exponential(replicates)
             outcomes = rng.choice(study.outcome, replicates, p=known / known.sum())
             shifts[:, column] = (outcomes - value) * added / (added + followers.sum())
