@@ -125,8 +125,12 @@ def econml_rules(name, data, seed, honest, fits):
 
 
 def peer(names, count):
-    rows = []
+    """Adds the data sets that are not stored yet."""
+    rows = pd.read_csv(STORED).to_dict("records") if STORED.exists() else []
+    stored = {(row["mechanism"], row["data set"]) for row in rows}
     for index, name in itertools.product(range(count), names):
+        if (name, index) in stored:
+            continue
         row, fits = {"mechanism": name, "data set": index}, {}
         for honest in (True, False):
             value = best_value(name)
