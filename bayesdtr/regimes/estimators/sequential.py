@@ -126,7 +126,8 @@ class PreparedRegressions(Prepared):
 
 
 class SequentialSurface(AssignmentSurface):
-    """Values regimes of the family by its models, and any other by models fitted on everyone."""
+    """Values a regime by the family's models, unless it gives a patient an arm that those leave
+    out. Models fitted on everyone then serve."""
 
     def __init__(self, prepared: PreparedRegressions, replicates: Replicates) -> None:
         super().__init__(prepared.support, replicates)
@@ -143,8 +144,7 @@ class SequentialSurface(AssignmentSurface):
 
     @cached_property
     def _beyond(self) -> RegressionSurface:
-        prepared = self._prepared
-        return self._fit(prepared.models_on_everyone) if prepared.restricted else self._family
+        return self._fit(self._prepared.models_on_everyone)
 
     def values(self, regimes: Floats) -> Floats:
         bounded = regimes[:, : len(self._prepared.low)]  # a learned rule has no bounds
@@ -153,7 +153,7 @@ class SequentialSurface(AssignmentSurface):
             return self._family.values(regimes)
         outside = beyond.any(axis=1)
         values = np.empty((len(self.weights), len(regimes)))
-        values[:, outside] = self._beyond.values(regimes[outside])
+        values[:, outside] = super().values(regimes[outside])
         values[:, ~outside] = self._family.values(regimes[~outside])
         return values
 
@@ -164,4 +164,13 @@ class SequentialSurface(AssignmentSurface):
         return self._family.decompose(regimes)
 
     def of_assignments(self, assigned: Sequence[Assignment]) -> Floats:
-        return self._beyond.of_assignments(assigned)
+        outside = np.zeros(len(assigned[0]), dtype=bool)
+        if self._prepared.restricted:
+            for decision, given in zip(self.history.decisions, assigned, strict=True):
+                outside |= decision.agrees(given)[:, ~decision.in_family].any(axis=1)
+        values = np.empty((len(self.weights), len(outside)))
+        if outside.any():
+            values[:, outside] = self._beyond.of_assignments([x[outside] for x in assigned])
+        if not outside.all():
+            values[:, ~outside] = self._family.of_assignments([x[~outside] for x in assigned])
+        return values

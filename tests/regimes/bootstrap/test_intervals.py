@@ -166,3 +166,21 @@ def test_scattered_regimes_stand_for_more_than_the_gaps_between_their_coordinate
     grid = pd.DataFrame({"c": np.linspace(0, 1, 25), "d": rng.uniform(size=25)})
     row = bd.grid_search(study, grid, estimator="ipw", bootstrap=20, **QUIET).summary().loc["c"]
     assert row[INTERVAL].tolist() == pytest.approx([0.5, 0.4, 0.6])
+
+
+@pytest.mark.parametrize("estimator", ["dr", "gformula"])
+@pytest.mark.parametrize("stages", [1, 2])
+def test_a_regime_that_is_a_static_one_has_its_value_and_interval(estimator, stages):
+    """No regime of the family treats below 0.5, so its outcome models leave such patients out."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.integers(2, size=(300, 2)), columns=["a0", "a1"])
+    data["x"] = rng.uniform(size=300)
+    data["y"] = rng.normal(np.sin(6 * data.x) * (1 + data.a0 + data.a1))
+    plan = [
+        bd.Stage(f"a{k}", rule="x > c", propensity="1", covariates=["x"][k:]) for k in range(stages)
+    ]
+    study = bd.Study(data, "y", plan, {"c": (0.5, 1)})
+    result = bd.evaluate(study, {"c": 1}, estimator=estimator, bootstrap=20, **QUIET)
+    table = result.summary()[INTERVAL]
+    np.testing.assert_allclose(table.iloc[0], table.loc["comparator_value[always 0]"])
+    assert not result.contrasts("always 0")[INTERVAL].any(axis=None)
