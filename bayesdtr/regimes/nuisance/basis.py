@@ -20,7 +20,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
-import pandas as pd
 
 from bayesdtr.regimes.history.decisions import Decision, DoseDecision
 from bayesdtr.regimes.nuisance.coding import FENCE, arm_contrasts, code
@@ -204,11 +203,12 @@ class Basis:
         """A tail modifies the treatment's effect only as far out as every arm has patients."""
         decision = self._decisions[index]
         names = dict.fromkeys([*decision.covariates, *decision.plan.rule.inputs])
+        arms = [fitted & (decision.received == arm) for arm in np.unique(decision.received[fitted])]
         for name in filter(self._excess.__contains__, names):
             for side in (1, -1):
                 excess = np.maximum(side * self._excess[name], 0)
-                reach = pd.Series(excess[fitted]).groupby(decision.received[fitted]).max()
-                shared, own = (np.minimum(excess, x) for x in (reach.min(), reach.max()))
+                reach = [excess[rows].max() for rows in arms] or [0.0]
+                shared, own = (np.minimum(excess, x) for x in (min(reach), max(reach)))
                 shapes = [shared, np.log1p(2 * FENCE * shared), own - shared]
                 for shape, values in enumerate(shapes):
                     if values[fitted].any():

@@ -4,6 +4,7 @@ Categories are coded by orthonormal contrasts, so that a ridge penalty does not 
 labels. Numbers are winsorized at Tukey's outer fences, and coded by a line and natural splines.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayesdtr.regimes.patients.table import Table, indicators
 from bayesdtr.runtime.arrays import Booleans, Floats
 
 FENCE = 3  # interquartile ranges beyond the quartiles
+_MOST_REMEMBERED = 5000  # patients, which keeps the cache under 50 MB
 
 
 class Coding(NamedTuple):
@@ -30,18 +32,28 @@ def code(table: Table, name: str, known: Booleans, knots: int, *, extend: bool =
         levels = indicators(values, name)
         columns = [levels @ arm_contrasts(levels.shape[1])]
     else:
-        low, high = _fences(values)
-        values = values.clip(low, high)
+        shapes = _remembered if len(values) <= _MOST_REMEMBERED else _line_and_curves
+        low, high, columns = shapes(values.astype(float).tobytes(), knots, extend)
         if (beyond := np.where(known, table[name] - table[name].clip(low, high), 0)).any():
             excess = beyond / (high - low)
-        # Scaling by a power of two is exact, and keeps tiny values' squares from vanishing.
-        values = np.ldexp(values.astype(float), -np.frexp(np.ptp(values))[1])
-        standard = (values - values.mean()) / values.std()
-        columns = [standard[:, None], *spline_curves(standard, knots, extend).T[:, :, None]]
     padded = [np.zeros((len(table), block.shape[1])) for block in columns]
     for full, block in zip(padded, columns, strict=True):
         full[known] = block
     return Coding(padded[0], padded[1:], excess)
+
+
+def _line_and_curves(numbers: bytes, knots: int, extend: bool) -> tuple[float, float, list[Floats]]:
+    """The fences, and the columns that code the numbers within them."""
+    low, high = _fences(values := np.frombuffer(numbers))
+    values = values.clip(low, high)
+    # Scaling by a power of two is exact, and keeps tiny values' squares from vanishing.
+    values = np.ldexp(values, -np.frexp(np.ptp(values))[1])
+    standard = (values - values.mean()) / values.std()
+    return low, high, [standard[:, None], *spline_curves(standard, knots, extend).T[:, :, None]]
+
+
+# A study's outcome models, and those of its completed tables, have most columns in common.
+_remembered = lru_cache(128)(_line_and_curves)
 
 
 def arm_contrasts(count: int) -> Floats:

@@ -178,12 +178,7 @@ def fit_msm(
     replicates = replicates_alone(bootstrap)
     points = _supported_grid(analysis, grid)
     method = StructuralModel(
-        formula,
-        points,
-        analysis.region(),
-        analysis.sign,
-        len(study.history.table),
-        analysis.feasible,
+        formula, points, analysis.region(), analysis.sign, study, analysis.feasible
     )
     return partial(analysis.run, method, replicates, progressbar)
 
@@ -191,11 +186,7 @@ def fit_msm(
 def _on_grid(analysis: Analysis, grid: Grid, replicates: int, progressbar: bool) -> Work[Result]:
     points = _supported_grid(analysis, grid)
     method = Gridded(
-        points,
-        analysis.sign,
-        len(analysis.study.history.table),
-        analysis.feasible,
-        generated=is_number(grid),
+        points, analysis.sign, analysis.study, analysis.feasible, generated=is_number(grid)
     )
     return partial(analysis.run, method, replicates, progressbar)
 

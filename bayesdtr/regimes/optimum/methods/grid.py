@@ -8,6 +8,7 @@ from joblib import hash as fingerprint
 from bayesdtr.regimes.estimators.base import Surface
 from bayesdtr.regimes.optimum.feasibility import ConstraintValues
 from bayesdtr.regimes.optimum.methods.base import ObservedSearch, ReplicateOptima, SupportedGrid
+from bayesdtr.regimes.study.study import Study
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.search.region import Region
@@ -15,6 +16,7 @@ from bayesdtr.search.region import Region
 _MOST_REFERENCE_POINTS = 1024
 _MOST_CELLS = 5_000_000  # replicates times the larger of regimes and patients, held at once
 _LARGEST_BATCH = 100
+_SHORT_BATCH = 5_000_000_000  # replicates times regimes, patients and squared stages
 
 
 class Gridded:
@@ -25,7 +27,7 @@ class Gridded:
         self,
         supported: SupportedGrid,
         sign: float,
-        patients: int,
+        study: Study,
         feasible: ConstraintValues | None,
         *,
         generated: bool = False,
@@ -35,9 +37,7 @@ class Gridded:
         self.supported: Region | SupportedGrid = supported
         grid = supported.points
         self.grid, self.sign, self.steps, self.generated = grid, sign, [0], generated
-        self.batch = 2 * int(
-            np.clip(_MOST_CELLS // max(len(grid), patients) // 2, 1, _LARGEST_BATCH // 2)
-        )
+        self.batch = _batch(len(grid), study)
         # At random, since every k-th point of a grid can fall on a few of its lines.
         order = np.random.default_rng(0).permutation(len(grid))
         self._feasible = feasible(grid)[0] if feasible else np.ones(len(grid), dtype=bool)
@@ -82,6 +82,15 @@ class Gridded:
         if self._constrained:
             search["feasible"] = ("point", self._feasible)
         return ObservedSearch(choices, search)
+
+
+def _batch(regimes: int, study: Study) -> int:
+    """Completed tables divide a batch between them, so it grows with their number, as long as it
+    stays short enough to share among workers and to checkpoint."""
+    rows = len(study.history.table)
+    short = _SHORT_BATCH // (regimes * rows * len(study.history.decisions) ** 2)
+    largest = np.clip(short, _LARGEST_BATCH, _LARGEST_BATCH * len(study.completed))
+    return 2 * int(np.clip(_MOST_CELLS // max(regimes, rows) // 2, 1, largest // 2))
 
 
 def open_to_choice(

@@ -12,6 +12,7 @@ from bayesdtr.regimes.optimum.methods.grid import Gridded, open_to_choice
 from bayesdtr.regimes.patients.layout import Layout
 from bayesdtr.regimes.patients.table import Table
 from bayesdtr.regimes.rules.formulas import Formula
+from bayesdtr.regimes.study.study import Study
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.chunks import chunks
 from bayesdtr.runtime.errors import InputError, suggest
@@ -39,10 +40,10 @@ class StructuralModel(Gridded):
         supported: SupportedGrid,
         region: Region,
         sign: float,
-        patients: int,
+        study: Study,
         feasible: ConstraintValues | None,
     ) -> None:
-        super().__init__(supported, sign, patients, feasible)
+        super().__init__(supported, sign, study, feasible)
         self.formula, self.supported, grid = formula, region, self.grid
         space = region.space
         if len(space) <= 3:
