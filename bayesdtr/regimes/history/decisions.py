@@ -4,7 +4,7 @@ import ast
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -170,7 +170,12 @@ def spread_regimes(space: Space, count: int) -> Floats:
     """Regimes spread evenly over the family, the same on every call."""
     if space.size <= count:
         return space.grid({})
-    return space.from_unit(qmc.Halton(len(space), scramble=False).random(count + 1)[1:])
+    return space.from_unit(_halton(len(space), count).copy())
+
+
+@cache
+def _halton(dimensions: int, count: int) -> Floats:
+    return qmc.Halton(dimensions, scramble=False).random(count + 1)[1:]
 
 
 def _probe_regimes(space: Space) -> Floats:

@@ -53,6 +53,7 @@ class Table:
         self.frame = frame
         self.unaltered: Table | None = None  # the table before `with_value`
         self._arrays: dict[str, np.ndarray] = {}
+        self._categoricals: set[str] = set()  # among the columns read so far
         self._empty: dict[str, Booleans] = {}  # finding these in text is slow
 
     def __len__(self) -> int:
@@ -73,9 +74,11 @@ class Table:
 
     def _read(self, name: str) -> np.ndarray:
         column = self.frame[name]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            self._categoricals.add(name)
         if stored_precision(column).itemsize < 8:
             column = pd.Series(as_shown(column), name=name)
-        elif isinstance(column.dtype, pd.CategoricalDtype):
+        elif name in self._categoricals:
             column = column.astype(object)
         known = column.notna().to_numpy()
         if _holds_text(cells := column[known]):
@@ -112,7 +115,7 @@ class Table:
         return self[name].dtype == object
 
     def is_categorical(self, name: str) -> bool:
-        return self.is_text(name) or isinstance(self.frame[name].dtype, pd.CategoricalDtype)
+        return self.is_text(name) or name in self._categoricals
 
     def empty(self, name: str) -> Booleans:
         if name not in self._empty:
