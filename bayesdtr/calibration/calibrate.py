@@ -44,6 +44,7 @@ def calibrate(
     *,
     budget: int,
     runs: pd.DataFrame | Calibration | None = None,
+    outputs: Sequence[str] = (),
     constraints: Sequence[Constraint] = (),
     emulator: Emulator | None = None,
     design: Any = None,
@@ -75,6 +76,8 @@ def calibrate(
         Runs already made, under any targets, priors and bounds: an earlier result, or a table as
         for `bd.Calibrator.tell`. With `budget=0` the model can be None, and is then stochastic if
         the table has a column `random_seed`.
+    outputs
+        The names of that table's outputs that have no target. Any other unknown column is refused.
     constraints
         Text such as "a < b < c", or functions of the parameters by name that return True or False.
         No set that fails one is run or drawn.
@@ -110,14 +113,16 @@ def calibrate(
     declared, wanted = ParameterSet(parameters, constraints), TargetSet(targets)
     check_parameters(declared, wanted)
     compute, timeout = as_compute(compute), conformed("timeout", Positive | None, timeout)
-    table = None if runs is None else runs_as_table(runs, declared)
+    layout, outputs = RunLayout(declared, wanted), conformed("outputs", Sequence[str], outputs)
+    table, vouched = (None, []) if runs is None else runs_as_table(runs, layout)
     idle = model is None and table is not None
     simulator = None if idle else Simulator(model, declared, wanted, timeout)
     stochastic = simulator.stochastic if simulator else table is not None and "random_seed" in table
-    seed, layout, earlier = compute.seed(random_seed), RunLayout(declared, wanted), Selection()
+    seed, earlier = compute.seed(random_seed), Selection()
     setup = Setup.checked(declared, wanted, stochastic, seed, emulator, design, plan, sampling)
     if table is not None:
-        earlier = select(layout, Ledger(layout, stochastic, seed).telling(table).told, seed)
+        ledger = Ledger(layout, stochastic, seed, outputs).telling(table, vouched)
+        earlier = select(layout, ledger.told, seed)
     fewest = 0 if table is not None and not budget else setup.fewest_runs - len(earlier.runs)
     require_count("budget", budget, max(fewest, 0), MAX_POINTS - len(earlier.runs))
     if not budget:

@@ -33,14 +33,15 @@ _LARGEST_BATCH = 1000
 _BATCH_WITH_BEST = 4  # any batch may be the last, so one of this size tries the predicted best
 
 
-def runs_as_table(runs: Any, parameters: ParameterSet) -> pd.DataFrame:
+def runs_as_table(runs: Any, layout: RunLayout) -> tuple[pd.DataFrame, list[str]]:
+    """Also the columns that are known to be the model's, as all of a result's are."""
     if not isinstance(runs, Calibration):
         numbered = isinstance(runs, pd.DataFrame) and runs.index.name == "run" and "run" not in runs
-        return as_table(runs.reset_index() if numbered else runs, "runs")
-    for name in set(runs.space.names) - {*parameters.reported.names, *parameters.fixed}:
-        raise InputError(f"The earlier runs varied {name!r}. Give it among the parameters.")
-    gone = runs.settings.get("fixed", {}).keys() - set(parameters.names)
-    return runs.run_table().drop(columns=list(gone))
+        return as_table(runs.reset_index() if numbered else runs, "runs"), []
+    layout.require_declared(runs.space.names)
+    gone = runs.settings.get("fixed", {}).keys() - set(layout.parameters.names)
+    table = runs.run_table().drop(columns=list(gone))
+    return table, list(table)
 
 
 def enough_to_fit(setup: Setup, earlier: Selection) -> None:
@@ -57,6 +58,9 @@ class Calibrator:
 
     Parameters
     ----------
+    outputs
+        The names of outputs that have no target, such as costs. Any other unknown column is
+        refused.
     stochastic
         Whether the model draws random numbers. Each set then comes with a `random_seed`.
     folder
@@ -73,6 +77,7 @@ class Calibrator:
         parameters: Mapping[str, Any],
         targets: Mapping[str, Target],
         *,
+        outputs: Sequence[str] = (),
         stochastic: bool = False,
         folder: PathLike | None = None,
         constraints: Sequence[Constraint] = (),
@@ -91,7 +96,8 @@ class Calibrator:
         if self._setup.problem.plan.blocks:
             raise InputError("Blocks share out a budget, so they need bd.calibrate. Remove them.")
         self.parameters, self._layout = dict(parameters), RunLayout(declared, wanted)
-        self._ledger = Ledger(self._layout, stochastic, seed)
+        outputs = conformed("outputs", Sequence[str], outputs)
+        self._ledger = Ledger(self._layout, stochastic, seed, outputs)
         self._file = None if folder is None else as_path(folder).absolute() / "runs.nc"
 
     def _read(self) -> Ledger:
@@ -148,9 +154,9 @@ class Calibrator:
         A run with text in a column `error`, or with no number for a target, has failed; tell it
         again if it later succeeds. A table that is refused changes nothing.
         """
-        table = runs_as_table(runs, self._layout.parameters)
+        table, vouched = runs_as_table(runs, self._layout)
         with self._alone() as ledger:
-            self._keep(ledger.telling(table))
+            self._keep(ledger.telling(table, vouched))
 
     @property
     def pending(self) -> pd.DataFrame:
@@ -171,9 +177,9 @@ class Calibrator:
         """The columns that `tell` needs besides the parameters."""
         if len(told := self._read().told):
             return self._layout.outputs(told)
-        return [
-            x for name in self._setup.targets.targets for x in self._layout.target_columns(name)
-        ]
+        targets = self._setup.targets.targets
+        fitted = [x for name in targets for x in self._layout.target_columns(name)]
+        return fitted + [x for x in self._ledger.outputs if x not in (*targets, *fitted)]
 
     @one_blas_thread()
     def result(self, *, progressbar: bool = True) -> Calibration:

@@ -10,9 +10,10 @@ from bayesdtr.cli.app import app
 
 PARAMETERS = {"a": (0, 1), "b": (0, 1)}
 TARGETS = {"y": bd.targets.Normal([0.9, 0.3], se=0.02)}
-SETTINGS = {"sampling": bd.Sampling(draws=300, chains=2), "random_seed": 1}
+SETTINGS = {"outputs": ["gain"], "sampling": bd.Sampling(draws=300, chains=2), "random_seed": 1}
 SPEC = """
 random_seed = 1
+outputs = ["gain"]
 sampling = { draws = 200, chains = 2 }
 [parameters]
 a = [0, 1]
@@ -93,9 +94,9 @@ def test_runs_come_back_shuffled_in_part_failed_and_rounded():
     [
         (lambda x: x.drop(columns="b"), "no column 'b'"),
         (lambda x: x.drop(columns="y[1]"), r"no column 'y\[1\]'"),
-        (lambda x: x.drop(columns="gain"), "no column 'gain'"),
+        (lambda x: x.drop(columns="gain"), "outputs names 'gain'"),
         (lambda x: x.assign(**{"y[2]": 1}), r"unknown column 'y\[2\]'"),
-        (lambda x: x.assign(gian=1), "no column 'gian'"),
+        (lambda x: x.assign(gian=1), "unknown column 'gian'"),
         (lambda x: x.assign(gain="high"), "Row 1 holds 'high'"),
         (lambda x: x.assign(a=np.nan), "Row 1 is empty"),
         (lambda x: x.assign(gain=x["gain"] * 1.001), "told twice"),
@@ -103,11 +104,27 @@ def test_runs_come_back_shuffled_in_part_failed_and_rounded():
     ],
 )
 def test_a_bad_table_loses_nothing(change, message):
-    calibrator = bd.Calibrator(PARAMETERS, TARGETS)
+    calibrator = bd.Calibrator(PARAMETERS, TARGETS, **SETTINGS)
     calibrator.tell(space_filling(3))
     with pytest.raises(bd.InputError, match=message):
         calibrator.tell(change(space_filling(5)))
     assert len(calibrator.runs) == 3
+
+
+def test_a_first_table_may_have_only_the_outputs_declared(tmp_path):
+    runs = space_filling(8).assign(**{"cost[a]": 1.0, "cost[b]": 2.0})
+    with pytest.raises(bd.InputError, match=r"column 'cost\[a\]'.*outputs=\['cost'\]"):
+        fitted(runs)
+    calibrator = bd.Calibrator(PARAMETERS, TARGETS, outputs=["gain", "cost"], folder=tmp_path)
+    with pytest.raises(bd.InputError, match="unknown column 'job'"):
+        calibrator.tell(runs.assign(job=range(8)))
+    calibrator.tell(runs[:6])
+    later = bd.Calibrator(PARAMETERS, TARGETS, folder=tmp_path, sampling=SETTINGS["sampling"])
+    later.tell(runs)  # the folder knows its outputs, and so does a result
+    (anew := bd.Calibrator(PARAMETERS, TARGETS)).tell(later.result(progressbar=False))
+    assert anew.output_columns == ["y[0]", "y[1]", "gain", "cost[a]", "cost[b]"]
+    with pytest.raises(bd.InputError, match="earlier runs varied 'b'"):
+        bd.Calibrator({"a": (0, 1)}, TARGETS, folder=tmp_path).result()
 
 
 def test_labelled_columns_follow_the_target():
@@ -119,7 +136,7 @@ def test_labelled_columns_follow_the_target():
 
 def test_a_folder_outlasts_a_tell_that_dies(tmp_path, monkeypatch):
     def opened():
-        return bd.Calibrator(PARAMETERS, TARGETS, stochastic=True, folder=tmp_path / "new")
+        return bd.Calibrator(PARAMETERS, TARGETS, stochastic=True, folder=tmp_path, outputs="gain")
 
     def die(_):
         raise KeyboardInterrupt
@@ -144,6 +161,7 @@ def test_batches_go_through_csv_files(tmp_path, monkeypatch):
     for _ in range(2):
         command("ask", "--count", "8", "--overwrite")
         batch = pd.read_csv("batch.csv", keep_default_na=False)
+        assert batch[["y[0]", "y[1]", "gain"]].eq("").all(axis=None)
         assert set(batch["kind"]) <= {"'=1+1", "'007", "NA"}
         finished(batch[:1]).assign(**{"y[0]": "#DIV/0!"}).to_csv("failed.csv", index=False)
         assert "1 failed" in command("tell", "failed.csv")

@@ -1,5 +1,7 @@
 """The runs that were asked for and told. A change gives a new ledger, so errors lose nothing."""
 
+import json
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
@@ -9,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdtr.calibration.columns import stored, unstored
+from bayesdtr.calibration.columns import by_array, stored, unstored
 from bayesdtr.calibration.runs.table import RunLayout
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError, located, suggest
@@ -25,6 +27,7 @@ class Ledger:
     layout: RunLayout
     stochastic: bool
     seed: int
+    outputs: Sequence[str]  # those declared, which need no target
     told: pd.DataFrame = field(default_factory=pd.DataFrame)
     asked: pd.DataFrame = field(default_factory=pd.DataFrame)  # with `purpose` and `pending`
 
@@ -36,10 +39,11 @@ class Ledger:
         asked = pd.concat([self.asked, sets.assign(pending=True)], ignore_index=True)
         return replace(self, asked=asked)
 
-    def telling(self, given: pd.DataFrame) -> Self:
+    def telling(self, given: pd.DataFrame, vouched: Collection[str] = ()) -> Self:
+        """`vouched` are columns that need no declaration, since they come from a result."""
         if not len(given):
             raise InputError("The table of runs has no rows.")
-        new = self.layout.checked(given)
+        new = self.layout.checked(given, [*self.outputs, *self.told, *vouched])
         if new["random_seed"].notna().any() and not self.stochastic:
             raise InputError(
                 "The runs have a random_seed, but the model is taken to be deterministic. Declare "
@@ -54,8 +58,15 @@ class Ledger:
         return replace(self, told=self._each_once(together), asked=asked)
 
     def _check_columns(self, new: pd.DataFrame) -> None:
-        """Outputs with no target are those of the first successful runs."""
+        """Successful runs have the declared outputs, and all have the same ones."""
         layout = self.layout
+        if not layout.failed(new).all():
+            present = [*(columns := layout.outputs(new)), *by_array(columns)]
+            for name in [x for x in self.outputs if x not in present]:
+                raise InputError(
+                    f"outputs names {name!r}, but the runs have no such output. "
+                    + suggest(name, columns)
+                )
         if len(self.told) and not layout.failed(self.told).all():
             known = layout.outputs(self.told)
             for name in [x for x in layout.outputs(new) if x not in known]:
@@ -114,7 +125,8 @@ class Ledger:
 
     def save(self, path: Path) -> None:
         tree = xr.DataTree.from_dict({"told": stored(self.told), "asked": stored(self.asked)})
-        tree.attrs = {"random_seed": self.seed}
+        varied = json.dumps(self.layout.parameters.reported.names)
+        tree.attrs = {"random_seed": self.seed, "varied": varied}
         save_tree(tree, path, kind=_KIND, overwrite=True)
 
     def loaded(self, path: Path) -> Self:
@@ -125,9 +137,11 @@ class Ledger:
             raise InputError(f"{path} is not a {_KIND}. Give another folder.")
         told, asked = (unstored(tree.children[name]) for name in ("told", "asked"))
         with located(str(path)):
-            told = self.layout.checked(told) if len(told) else told
+            self.layout.require_declared(json.loads(tree.attrs["varied"]))
+            told = self.layout.checked(told, list(told)) if len(told) else told
             if len(asked):
-                sets = self.layout.checked(asked.drop(columns="pending").assign(error="not run"))
+                sets = asked.drop(columns="pending").assign(error="not run")
+                sets = self.layout.checked(sets, list(sets))
                 kept = [*self.layout.inputs(sets), *["random_seed"] * self.stochastic, "purpose"]
                 asked = sets[kept].assign(pending=asked["pending"].astype(bool))
         return replace(self, seed=int(tree.attrs["random_seed"]), told=told, asked=asked)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,14 +41,20 @@ class RunLayout:
         shape = target.shape * (target.present.size > 1)
         return array_columns(name, shape, value_labels(target.labels))
 
+    def require_declared(self, varied: Collection[str]) -> None:
+        """A parameter that earlier runs varied would otherwise pass for an output."""
+        for name in set(varied) - {*self.parameters.reported.names, *self.parameters.fixed}:
+            raise InputError(f"The earlier runs varied {name!r}. Give it among the parameters.")
+
     def sets(self, points: Floats) -> pd.DataFrame:
         parameters = self.parameters
         return pd.DataFrame(parameters.reported.labels(parameters.columns(points))).assign(
             **parameters.fixed
         )
 
-    def checked(self, given: pd.DataFrame) -> pd.DataFrame:
-        """With each column known, under its usual name, and of its own type."""
+    def checked(self, given: pd.DataFrame, declared: Collection[str]) -> pd.DataFrame:
+        """With each column known, under its usual name, and of its own type. Outputs that have no
+        target must be `declared`, as arrays or as columns."""
         table = pd.DataFrame(dict(_one_value_each(given)), given.index)
         columns: dict[str, Any] = {}
         for name, item in self.parameters.reported.parameters.items():
@@ -65,7 +71,8 @@ class RunLayout:
                 own = table[name] if name in table else pd.Series(blank, table.index)
                 columns[name] = own.astype(object).fillna(blank).astype(str)
         sources = {x: x for x in (*self.parameters.fixed, "random_seed", "seconds") if x in table}
-        for name, source in (sources | self._sources(table, columns["error"] != "")).items():
+        sources |= self._sources(table, columns["error"] != "", declared)
+        for name, source in sources.items():
             with located(f"The column {source!r}"):
                 columns[name] = _numbers(table[source])
         blanks = self.parameters.fixed | ABOUT
@@ -73,7 +80,9 @@ class RunLayout:
         blanks |= dict.fromkeys(wanted, math.nan)
         return pd.DataFrame(columns | {n: x for n, x in blanks.items() if n not in columns})
 
-    def _sources(self, table: pd.DataFrame, failed: pd.Series) -> dict[str, str]:
+    def _sources(
+        self, table: pd.DataFrame, failed: pd.Series, declared: Collection[str]
+    ) -> dict[str, str]:
         """The column that holds each output value."""
         arrays, found = by_array(self.outputs(table)), dict[str, str]()
         for name in self.targets.targets:
@@ -89,6 +98,13 @@ class RunLayout:
                     f"The column {min(columns.values())!r} is not known. Remove or rename it."
                 )
             found |= {column: column for column in columns.values()}
+        known = by_array(declared)
+        if unknown := [name for name in arrays if name not in known]:
+            raise InputError(
+                f"The runs have the unknown column {min(arrays[unknown[0]].values())!r}. Name any "
+                f"outputs that have no target, as in outputs={unknown}. Give a parameter that "
+                "varied among the parameters, and remove any other column."
+            )
         return found
 
     def _target_sources(self, name: str, given: Mapping[str | None, str]) -> dict[str, str]:
@@ -186,10 +202,7 @@ def _numbers(column: pd.Series) -> Floats:
     numbers = pd.to_numeric(column, errors="coerce")
     unread = column[numbers.isna() & column.notna()].astype(str)
     for row, cell in unread[~unread.str.fullmatch(_NO_VALUE)].items():
-        raise InputError(
-            f"Row {row + 1} holds {cell[:80]!r}, which is no number. Correct it, or remove the "
-            "column if it is neither a parameter nor an output."
-        )
+        raise InputError(f"Row {row + 1} holds {cell[:80]!r}, which is no number. Correct it.")
     return numbers.to_numpy(float, na_value=np.nan)
 
 
