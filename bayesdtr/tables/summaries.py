@@ -1,6 +1,6 @@
-"""Rows of totals, averages or extremes, found by their numbers whatever their label.
+"""Rows of totals, counts, averages, SDs or extremes, found by their numbers whatever their label.
 
-A row is a summary if its numbers are the sums, averages or extremes of a run of other rows,
+A row is a summary if its numbers are such statistics of a run of other rows,
 and a patient would hardly ever match them so well by chance.
 """
 
@@ -19,7 +19,7 @@ _EDGE = 8  # rows at either end, where several summaries may stand together
 _TOP = 5000  # rows searched for a first subtotal
 _COLUMNS = 40
 _TOWERING = 4  # times the largest patient's value
-_MISFIT = 30  # the odds against a cell of a summary being neither a sum nor a mean
+_MISFIT = 30  # the odds against a cell of a summary being no such statistic
 
 
 class _Candidates(NamedTuple):
@@ -43,8 +43,8 @@ def refuse_summaries(table: pd.DataFrame, options: Options) -> None:
     top = table.iloc[np.r_[: min(_TOP, len(table)), max(_TOP, len(table) - _EDGE) : len(table)]]
     tried = _candidates(len(top))
     chances = [_chances(table[name].to_numpy(float), tried) for name in names[:_COLUMNS]]
-    as_sum, as_mean = np.stack(chances, axis=1)
-    either = np.fmin(as_sum, as_mean)
+    as_each = np.stack(chances, axis=1)
+    as_sum, either = np.fmin(*as_each[:2]), np.fmin.reduce(as_each)
     misfits = np.isnan(either).sum(axis=0)
     # A patient's covariates may be imputed by their means, so means count only if every cell fits.
     each = np.sort(np.where(misfits, as_sum, either), axis=0)
@@ -62,8 +62,8 @@ def refuse_summaries(table: pd.DataFrame, options: Options) -> None:
         row = tried.row[found].min()
         after = min(row, tried.stop[np.where(found & (tried.row == row), chance, np.inf).argmin()])
         raise InputError(
-            f"Row {top.index[row]} holds the totals, averages or extremes of other rows, so it "
-            "looks like a summary rather than a patient. Remove it and any like it"
+            f"Row {top.index[row]} holds the totals, counts, averages, SDs or extremes of other "
+            "rows, so it looks like a summary rather than a patient. Remove it and any like it"
             + (_advice(top.index, row, after) if row >= max(2, len(top) - _EDGE) else ".")
         )
 
@@ -116,13 +116,13 @@ def _candidates(rows: int) -> _Candidates:
 
 
 def _chances(column: Floats, tried: _Candidates) -> Floats:
-    """That a patient's value would come as near the sum, and the mean; NaN where it is not near."""
+    """That a patient's value would come as near the sum, count, mean and SD; NaN if not near."""
     known = np.isfinite(column)
     middle = slice(_TOP, max(_TOP, len(column) - _EDGE))
     values = np.where(np.delete(known, middle), np.delete(column, middle), np.nan)
     seen = values[~np.isnan(values)]
     if len(seen) < 3 or (np.diff(seen) == 1).all() or np.abs(seen).max() > 1e15:
-        return np.ones((2, len(tried.row)))  # rows may be numbered through to the summary
+        return np.ones((4, len(tried.row)))  # rows may be numbered through to the summary
 
     def over_runs(terms: np.ndarray) -> Floats:
         kept = np.delete(terms, middle).astype(float)
@@ -133,7 +133,10 @@ def _chances(column: Floats, tried: _Candidates) -> Floats:
     total, count = over_runs(np.where(known, column, 0)), np.maximum(over_runs(known), 1)
     units = _last_digit(values)
     value, unit = values[tried.row], units[tried.row]
-    gaps = np.abs(value - [total, total / count])
+    centre = np.median(seen)
+    squares = over_runs(np.where(known, column - centre, 0) ** 2)
+    spread = np.maximum(squares - (total - count * centre) ** 2 / count, 0)
+    gaps = np.abs(value - [total, count, total / count, np.sqrt(spread / np.maximum(count - 1, 1))])
     below = np.flatnonzero((tried.start == 0) & (tried.stop >= len(values) - _EDGE))
     for stop in np.unique(tried.stop[below]):
         patients, rows = (
@@ -141,10 +144,10 @@ def _chances(column: Floats, tried: _Candidates) -> Floats:
             below[tried.stop[below] == stop],
         )
         if len(patients := patients[np.isfinite(patients)]) > _EDGE:
-            gaps[1, rows] = np.minimum(gaps[1, rows], abs(value[rows] - np.median(patients)))
+            gaps[2, rows] = np.minimum(gaps[2, rows], abs(value[rows] - np.median(patients)))
     # A spreadsheet sums the digits that it hides, too.
     hidden = np.minimum(np.nanmedian(units) * np.sqrt(count), np.abs(total) / 20)
-    near = gaps <= unit / 2 + 1e-6 * np.abs(value) + [hidden, hidden / count / 2]
+    near = gaps <= unit / 2 + 1e-6 * np.abs(value) + [hidden, 0 * hidden, *[hidden / count / 2] * 2]
     # A total may have missed some patients, and still tower over every one.
     sizes = np.nan_to_num(np.abs(values))
     largest = np.where(
@@ -157,7 +160,6 @@ def _chances(column: Floats, tried: _Candidates) -> Floats:
     # Patients' values are taken to lie on the column's own grid, with a Cauchy's long tails.
     finest = max(np.nanmin(units), np.abs(seen).max() * 1e-15)
     step = np.maximum(unit, finest * np.gcd.reduce(np.rint(np.diff(seen) / finest).astype(int)))
-    centre = np.median(seen)
     scale = np.maximum(np.median(np.abs(seen - centre)), step / 2)
     chances = np.maximum(step, 2 * gaps) * scale / np.pi / (scale**2 + (value - centre) ** 2)
     # Zeros, and values carried from row to row of a patient, match for other reasons.

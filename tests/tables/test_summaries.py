@@ -38,7 +38,15 @@ def load(tmp_path):
 @pytest.mark.parametrize("n", [5, 60, 6000])
 @pytest.mark.parametrize("decimals", [1, 10])
 @pytest.mark.parametrize(
-    "statistics", [["sum"], ["mean"], ["sum", "mean"], ["count", "mean", "std", "min", "max"]]
+    "statistics",
+    [
+        ["sum"],
+        ["mean"],
+        ["count"],
+        ["std"],
+        ["sum", "mean"],
+        ["count", "mean", "std", "min", "max"],
+    ],
 )
 def test_summaries_below_the_table_in_any_language(load, n, decimals, statistics):
     table = patients(n)
