@@ -77,14 +77,14 @@ def by_label(output: Any, wanted: Sequence[pd.Index], source: str) -> np.ndarray
     return values
 
 
-def has_row_numbers(output: Any) -> bool:
-    """Whether the labels are 0, 1, 2 and so on, as after a merge or `reset_index`."""
-    if not isinstance(output, pd.Series | pd.DataFrame | xr.DataArray | Mapping):
-        return False
+def names_its_rows(output: Any) -> bool:
+    """Whether it has labels other than 0, 1, 2 and so on, which a merge or `reset_index` gives."""
     if isinstance(output, xr.DataArray):
-        return output.ndim > 0 and has_row_numbers(output.to_pandas())
+        return output.ndim > 0 and names_its_rows(output.to_pandas())
+    if not isinstance(output, pd.Series | pd.DataFrame | Mapping):
+        return False
     index = pd.Index(list(output)) if isinstance(output, Mapping) else output.index
-    return index.equals(pd.RangeIndex(len(index)))
+    return not index.equals(pd.RangeIndex(len(index)))
 
 
 def _positions(given: pd.Index, wanted: pd.Index, source: str) -> np.ndarray:

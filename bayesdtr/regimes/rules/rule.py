@@ -20,7 +20,7 @@ from bayesdtr.regimes.rules import syntax
 from bayesdtr.regimes.rules.chosen_columns import with_chosen_columns, with_columns_named
 from bayesdtr.regimes.rules.expressions import Compiler, Quantity, combine
 from bayesdtr.regimes.rules.function_inputs import ColumnKind, Withheld, column_kind, history_frame
-from bayesdtr.regimes.rules.labels import by_label, has_row_numbers
+from bayesdtr.regimes.rules.labels import by_label, names_its_rows
 from bayesdtr.regimes.rules.open_rule import OpenRule
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.decimals import as_shown, without_round_off
@@ -252,7 +252,7 @@ class FunctionRule:
             for row, regime in zip(codes, regimes, strict=True):
                 output = self._call(history, columns, values := self.space.as_dict(regime))
                 row[:] = _read_arms(output, history.index, arms)
-                if unchecked and (row != row[:1]).any() and has_row_numbers(output):
+                if unchecked and (row != row[:1]).any() and not names_its_rows(output):
                     self._require_rows_in_order(history, values, row, arms)
                     unchecked = False
             for cell in withheld.values():
@@ -266,14 +266,14 @@ class FunctionRule:
     def _require_rows_in_order(
         self, history: pd.DataFrame, regime: dict[str, Any], codes: Codes, arms: tuple[Any, ...]
     ) -> None:
-        """Row numbers do not show whether a function has reordered the patients. Moving them does:
-        either their labels come back, or their arms move with them."""
+        """Positions and row numbers do not show whether a function has reordered the patients.
+        Moving them does: either their labels come back, or their arms move with them."""
         cycle = np.random.default_rng(0).permutation(len(history))
         order = np.roll(cycle, 1)[cycle.argsort()]  # one cycle, so only equal arms stay the same
         moved = history.iloc[order]
         columns = {name: moved[name].to_numpy() for name in self._named}
         with suppress(InputError):
-            if not has_row_numbers(self._call(moved, columns, regime)):
+            if names_its_rows(self._call(moved, columns, regime)):
                 return
         output = self._call(moved.set_axis(history.index), columns, regime)
         again = _read_arms(output, history.index, arms)
@@ -282,7 +282,8 @@ class FunctionRule:
                 "The rule gives patients other arms when their rows come in another order, as "
                 "happens when a merge or a sort numbers the rows afresh. Keep the history's index "
                 "or its order: use history.join(...), history.merge(..., how='left'), or "
-                "sort_values without ignore_index or reset_index."
+                "return a Series sorted without ignore_index. Put any array that the function "
+                "takes from outside into a column of the study's table."
             )
 
     def _call(
