@@ -1,6 +1,5 @@
 """The entry point: check everything, spend the runs, then draw the parameter sets."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -32,7 +31,6 @@ from bayesdtr.runtime.progress import phase
 from bayesdtr.runtime.seeds import RandomSeed
 from bayesdtr.runtime.settings import Positive, conformed
 
-_SCRIPTS = (".py", ".r", ".jl", ".m", ".js", ".pl", ".rb", ".jar", ".sh", ".do", ".sas")
 _IDENTITY = ("model", "stochastic", "parameters", "targets", "plan", "random_seed")
 
 
@@ -174,12 +172,7 @@ def _identity(
     }
     if earlier := campaign.earlier.runs:
         fixed["runs"] = joblib.hash([run.point.tolist() for run in earlier])
-    if not isinstance(model, Program):
-        return Identity(fixed, [model])
-    # Other files that a command names may be ones that it writes.
-    scripts = [model.cwd / part for part in model.command if part.lower().endswith(_SCRIPTS)]
-    files = filter(os.path.isfile, [model.cwd / model.command[0], *scripts])
-    return Identity(fixed, [file.read_bytes() for file in files])
+    return Identity(fixed, [model], model.cwd if isinstance(model, Program) else None)
 
 
 def _remarks(simulator: Simulator, plan: RunPlan, compute: Compute) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -101,22 +102,68 @@ def test_edited_data_show_but_counts_and_logs_do_not(edit, tmp_path):
         extra = sum([*held["prices"].values(), *held["table"]["extra"], *held["listed"]])
         return {"y": p, "cost": p + (extra + held["own"].extra + held["plain"].extra) * (p > 0.6)}
 
-    def calibrate():
-        bd.calibrate(
-            model,
-            {"p": (0, 1)},
-            {"y": bd.targets.Normal(0.2, se=0.05)},
-            budget=6,
-            sampling=bd.Sampling(draws=100, chains=1),
-            compute=bd.Compute(cores=1, checkpoint=tmp_path),
-            random_seed=1,
-            progressbar=False,
-        )
-
-    calibrate()
+    resumed(model, tmp_path)
     log.clear()
-    calibrate()
+    resumed(model, tmp_path)
     assert len(log) == 1
     edit(held)
     with pytest.raises(bd.InputError, match="another 'cost'"):
-        calibrate()
+        resumed(model, tmp_path)
+
+
+def resumed(model, folder):
+    return bd.calibrate(
+        model,
+        {"p": (0, 1)},
+        {"y": bd.targets.Normal(0.2, se=0.05)},
+        budget=6,
+        sampling=bd.Sampling(draws=100, chains=1),
+        compute=bd.Compute(cores=1, checkpoint=folder / "runs"),
+        random_seed=1,
+        progressbar=False,
+    )
+
+
+@pytest.mark.parametrize("edit", ["built name", "folder", "variable", "switch", "text"])
+def test_an_edited_input_shows_though_the_best_run_is_the_same(edit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tariffs").mkdir()
+    files = {"built name": tmp_path / "fee_2027.txt", "folder": tmp_path / "tariffs" / "1.txt"}
+    for file in [*files.values(), notes := tmp_path / "notes.txt", log := tmp_path / "log.txt"]:
+        file.write_text("0")
+    year, switch, text = 2027, False, ""
+
+    def model(p):
+        with open("log.txt", "a") as file:
+            file.write("+")
+        fees = [Path(f"fee_{year}.txt"), *Path("tariffs").iterdir()]
+        extra = sum(int(x.read_text()) for x in fees) + int(os.environ.get("SURCHARGE", "0"))
+        return {"y": p, "cost": p + (extra + switch + len(text)) * (p > 0.6)}
+
+    resumed(model, tmp_path)
+    notes.write_text("Never read.")
+    resumed(model, tmp_path)
+    assert log.read_text().count("+") == 6 + 1
+    if edit in files:
+        files[edit].write_text("500")
+    elif edit == "variable":
+        monkeypatch.setenv("SURCHARGE", "500")
+    switch, text = edit == "switch", "high" * (edit == "text")
+    with pytest.raises(bd.InputError, match="another 'cost'"):
+        resumed(model, tmp_path)
+
+
+@pytest.mark.parametrize("edited", ["lib/costs.sh", "unit prices.txt"])
+def test_an_edit_to_what_a_script_sources_shows(edited, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "unit prices.txt").write_text("10")
+    (tmp_path / "lib" / "costs.sh").write_text('extra=10$(cat "unit prices.txt")')
+    (tmp_path / "model.sh").write_text(
+        ". ./lib/costs.sh; echo y = $1\n"
+        "case $1 in 0.[6-9]*) echo cost = $extra;; *) echo cost = 1;; esac"
+    )
+    program = bd.Program(["sh", "model.sh", "{p}"], cwd=tmp_path)
+    resumed(program, tmp_path)
+    (tmp_path / edited).write_text((tmp_path / edited).read_text().replace("10", "20"))
+    with pytest.raises(bd.InputError, match="another 'cost'"):
+        resumed(program, tmp_path)

@@ -16,7 +16,11 @@ from filelock import lock_descriptor, unlock_descriptor
 
 from bayesdtr.runtime.errors import BayesDTRWarning, InputError
 from bayesdtr.runtime.paths import PathLike, accessing, as_path, replacing
-from bayesdtr.runtime.user_code.fingerprints import code_fingerprint, data_fingerprints
+from bayesdtr.runtime.user_code.fingerprints import (
+    code_fingerprint,
+    data_fingerprints,
+    input_fingerprints,
+)
 
 type Record = dict[str, np.ndarray]
 
@@ -34,15 +38,16 @@ class Identity(NamedTuple):
 
     settings: Mapping[str, Any]  # plain data, which must stay the same
     code: Sequence[Any] = ()  # whatever holds users' code, which must give the same results
+    folder: Path | None = None  # where that code runs, if it is an external program
 
 
 class Checkpoint:
     """`stored` holds the pieces that were there when it was opened. `edited` says whether other
     code than the present, or code with other data, made any of them."""
 
-    def __init__(self, folder: Path, code: Sequence[Any]) -> None:
-        self.folder, self._code, self._writes = folder, code, 0
-        self._fingerprint, self._data = code_fingerprint(*code), data_fingerprints(*code)
+    def __init__(self, folder: Path, identity: Identity) -> None:
+        self.folder, self._identity, self._writes = folder, identity, 0
+        self._fingerprint, self._data = code_fingerprint(*identity.code), self._present_data()
         matches = (_PIECE.fullmatch(path.name) for path in folder.iterdir())
         bounds = sorted((int(match[1]), int(match[2])) for match in matches if match)
         self.stored = {range(*pair): self._read(range(*pair)) for pair in bounds}
@@ -50,6 +55,10 @@ class Checkpoint:
         data = [set(str(record.pop(_DATA_STAMP, "")).split()) for record in self.stored.values()]
         steady = set.intersection(*data) if data else set()
         self.edited = bool(stamps - {self._fingerprint} or steady - self._data)
+
+    def _present_data(self) -> set[str]:
+        _, code, home = self._identity
+        return data_fingerprints(*code) | input_fingerprints(code, home, skip=self.folder)
 
     def _path(self, piece: range) -> Path:
         return self.folder / f"{piece.start}-{piece.stop}.npz"
@@ -67,7 +76,7 @@ class Checkpoint:
     def write(self, piece: range, record: Mapping[str, Any]) -> None:
         self._writes += 1
         if self._writes.bit_count() == 1:  # ever more seldom, since the data may be large
-            self._data &= data_fingerprints(*self._code)  # what the work changes is a count or log
+            self._data &= self._present_data()  # what the work changes is a count or log
         stamps = {_STAMP: self._fingerprint, _DATA_STAMP: " ".join(sorted(self._data))}
         with replacing(self._path(piece)) as scratch, scratch.open("wb") as file:
             np.savez(file, allow_pickle=False, **{**record, **stamps})
@@ -82,7 +91,7 @@ class Checkpoint:
         may touch any of them, unless all do. `difference` does pieces again and says what differs.
         """
         if self.edited:
-            _log.warning(f"The code has changed, so all work in {self.folder} is being checked.")
+            _log.warning(f"The code or an input changed, so all of {self.folder} is checked.")
         done, count = 0, len(pieces) if self.edited else min(1, len(pieces))
         while done < count:
             batch = pieces[done : min(4 * done + 1, count)]  # small at first, to refuse early
@@ -150,7 +159,7 @@ def opened(path: PathLike, identity: Identity) -> Iterator[Checkpoint]:
                 manifest.flush()
                 os.fsync(manifest.fileno())
             cleanup.push(opening.pop_all())
-        yield Checkpoint(folder, identity.code)
+        yield Checkpoint(folder, identity)
 
 
 def _vacate(folder: Path) -> None:

@@ -1,9 +1,8 @@
 """A digest of users' code: the same in every process, and another after an edit.
 
 It covers the instructions of their functions, of the helpers that those name, and the numbers and
-arrays that they name. It leaves out comments, places in files, and lone switches and text, such as
-paths. The data in lists, dicts, tables and attributes get a digest each, since counts and
-caches live there too.
+arrays that they name. It leaves out comments and places in files. Other data, and the files that
+the code names, get a digest each, since counts, caches and logs are among them.
 """
 
 import functools
@@ -11,9 +10,12 @@ import gc
 import hashlib
 import inspect
 import numbers
+import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import CodeType, MethodType, ModuleType, SimpleNamespace
+from pathlib import Path
+from types import CodeType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
 import joblib
@@ -22,10 +24,12 @@ import pandas as pd
 import xarray as xr
 
 from bayesdtr.runtime.user_code.modules import is_own, is_own_function, nested, operands
+from bayesdtr.runtime.user_code.named_inputs import NamedInputs
 
 _CONTAINERS = (dict, list, tuple, MethodType, functools.partial)
 _DESCRIPTORS = (property, functools.cached_property, staticmethod, classmethod)
 _DATA = (
+    NoneType,
     numbers.Number,
     str,
     dict,
@@ -41,9 +45,8 @@ _MOST_ENTRIES, _DEEPEST = 100, 3  # beyond which a dict or table is digested who
 
 
 def code_fingerprint(*roots: Any) -> str:
-    """Of the users' code that `roots` hold or call. A root of bytes counts as it stands."""
-    facts = {("", hashlib.sha256(root).hexdigest()) for root in roots if isinstance(root, bytes)}
-    variables = set[str]()
+    """Of the users' code that `roots` hold or call."""
+    facts, variables = set[tuple[str, str]](), set[str]()
     for item, named in _reached(roots):
         if is_own_function(item):
             facts.add(("", repr([_instructions(x, item.__doc__) for x in nested(item.__code__)])))
@@ -58,7 +61,7 @@ def data_fingerprints(*roots: Any) -> set[str]:
     """One for each entry, column or attribute of the data that this code can reach."""
     found = set()
     for item, named in _reached(roots):
-        held = [(name, x) for name, x in named if not isinstance(x, str | numbers.Number)]
+        held = [(name, x) for name, x in named if not _is_elsewhere(x)]
         kind = item if isinstance(item, type) else type(item)
         if hasattr(item, "__dict__") and _is_own_namespace(kind):
             held += [
@@ -69,6 +72,35 @@ def data_fingerprints(*roots: Any) -> set[str]:
         for name, value in held:
             found |= set(_entries((name,), value))
     return found
+
+
+def _is_elsewhere(value: Any) -> bool:
+    """A number is part of the code, and a whole path stands for what it holds."""
+    if isinstance(value, str):
+        return os.path.isabs(value) and os.path.exists(value)
+    return isinstance(value, numbers.Number) and not isinstance(value, bool)
+
+
+def input_fingerprints(roots: Iterable[Any], folder: Path | None, skip: Path) -> set[str]:
+    """One for each file that this code names, and one for the environment variables.
+
+    `folder` is where an external program runs, whose command is among `roots`.
+    """
+    texts, sources = set[str](), set[Path]()
+    for item, _ in _reached(roots):
+        if isinstance(item, str | Path):
+            texts.add(str(item))
+        elif is_own_function(item):
+            sources.add(Path(item.__code__.co_filename).absolute())
+            for code in nested(item.__code__):
+                texts |= {x for x in code.co_consts if isinstance(x, str) and x is not item.__doc__}
+    if not (sources or folder):
+        return set()
+    homes = {folder or Path.cwd(), *(source.parent for source in sources)}
+    # The calling script holds the budget too, and its functions are known better than by its text.
+    skipped = {skip, Path(sys.argv[0]).absolute(), *sources}
+    inputs = NamedInputs("\n".join(texts), homes, skipped)
+    return {joblib.hash(each)[:16] for each in inputs.contents()}
 
 
 def _entries(path: tuple[str, ...], value: Any) -> Iterator[str]:
