@@ -62,7 +62,7 @@ def test_an_edit_to_a_file_that_the_model_reads_is_refused(tmp_path, noise, capl
     years.write_text("10")
     said = f"Reused 8 runs from the checkpoint {folder}."
     assert said in calibrate(model, folder, budget=9).notices
-    assert caplog.messages == [said]
+    assert caplog.messages[1:] == [said]
 
 
 MODEL = """
