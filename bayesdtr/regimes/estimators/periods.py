@@ -22,14 +22,13 @@ from bayesdtr.regimes.estimators.base import (
     Prepared,
     Replicates,
 )
+from bayesdtr.regimes.estimators.carrying import Followers, carry_forward
 from bayesdtr.regimes.history.adherence import Assignment, truncated
 from bayesdtr.regimes.history.cohort import Cohort
-from bayesdtr.regimes.history.course import Course
-from bayesdtr.regimes.nuisance.pooled.outcome import PeriodFits, PooledOutcomeModels
+from bayesdtr.regimes.nuisance.pooled.outcome import PooledOutcomeModels
 from bayesdtr.regimes.nuisance.pooled.weights import PooledNuisance
 from bayesdtr.regimes.positivity.support import Support
-from bayesdtr.regimes.rules.rule import Codes
-from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.jit import jit
 
 
@@ -172,102 +171,20 @@ class _RegressionSurface(PeriodSurface):
         return corrections
 
     def _increments(self, codes: Assignment, augmented: bool) -> Floats:
-        cohort, prepared = self.history, self._prepared
-        codes, models = np.require(codes, np.int8, ["C", "W"]), prepared.models
-        rows = cohort.periods.starts, cohort.arm, cohort.payoff, cohort.endings.survived
-        increments = []
-        for k, (weights, path) in enumerate(self.weighting.paths(codes)):
-            if not k and cohort.runs_out(path):
-                return np.full((len(self.weights), len(cohort.periods.slices)), np.nan)
-            followers = weights * truncated(path.treated, prepared.max_weight) * augmented
-            regime = cohort.course, codes, path.clock, followers, self.weighting.after[k]
-            fits = (
-                PeriodFits(*(fit[k] for fit in self._fits)),
-                models.columns.T,
-                models.donors,
-            )
-            increments.append(jit(_carry_forward, reordered=True)(*rows, weights, *regime, *fits))
-        return np.array(increments)
-
-
-def _carry_forward(
-    starts: Integers,
-    received: Codes,
-    payoff: Floats,
-    survived: Booleans,
-    weights: Floats,
-    course: Course,
-    codes: Codes,
-    clocks: Codes,
-    followers: Floats,
-    after: Floats,
-    fits: PeriodFits,
-    columns: Floats,
-    donors: Integers,
-) -> Floats:
-    """Each period's increment. This is compiled.
-
-    `mass` is the share of the population that each row stands for under the regime, by clock. The
-    weighted `followers` take all of it, and bring their own outcomes. Whatever they miss or overdo
-    on each arm is valued by the outcome models, and passed on by regression to those who went on
-    from that arm. With no followers, this is the g-formula.
-    """
-    chances, natural, next_clock = course
-    expected, goes_on, inverse_grams = fits
-    n_clocks, arms = chances.shape[0], chances.shape[2]
-    increments, mass = np.zeros(len(starts) - 1), np.zeros((n_clocks, starts[1]))
-    mass[0] = weights[: starts[1]] / starts[1]
-    missed, passed = np.zeros((arms, n_clocks, starts[1])), np.zeros(starts[1])
-    for period in range(len(increments)):
-        start, stop = starts[period], starts[period + 1]
-        size, going_on = stop - start, starts[min(period + 2, len(increments))] - stop
-        code, own = codes[start:stop], received[start:stop]
-        total = followers[start:stop].sum()
-        scale = mass[:, :size].sum() / total if total > 0 else 0.0
-        held = followers[start:stop] * scale
-        for clock in range(n_clocks):
-            for row in range(size):
-                share = mass[clock, row]
-                if share == 0:
-                    continue
-                mass[clock, row] = 0
-                if natural[clock, code[row]]:
-                    missed[own[row], next_clock[clock, code[row], own[row]], row] += share
-                    continue
-                for arm in range(arms):
-                    chance = chances[clock, code[row], arm]
-                    missed[arm, next_clock[clock, code[row], arm], row] += share * chance
-        surviving = (held * survived[start:stop]).sum()
-        carried = held[:going_on] * after[start : start + going_on]
-        continuing = carried.sum()
-        rescaled = surviving / continuing if continuing != 0 else 0.0
-        for row in range(size):
-            if held[row] != 0:
-                later = next_clock[clocks[start + row], code[row], own[row]]
-                missed[own[row], later, row] -= held[row]
-                increments[period] += held[row] * payoff[start + row]
-                if row < going_on:
-                    mass[later, row] = carried[row] * rescaled
-        for arm in range(arms):
-            donor = donors[period, arm]
-            for clock in range(n_clocks):
-                shares = missed[arm, clock, :size]
-                if not shares.any():
-                    continue
-                increments[period] += np.dot(shares, expected[arm, start:stop])
-                np.multiply(shares, goes_on[arm, start:stop], shares)
-                moments = np.zeros(len(columns))
-                for column in range(len(columns)):
-                    values, moment = columns[column, start:stop], 0.0
-                    for row in range(size):
-                        moment += shares[row] * values[row]
-                    moments[column] = moment
-                shares[:], passed[:going_on] = 0, 0
-                loadings = inverse_grams[period, donor] @ moments
-                for column in range(len(columns)):
-                    values, loading = columns[column, start:stop], loadings[column]
-                    for row in range(going_on):
-                        passed[row] += loading * values[row]
-                for row in range(going_on):
-                    mass[clock, row] += passed[row] * weights[start + row] * (own[row] == donor)
-    return increments
+        cohort, models, path = self.history, self._prepared.models, self.weighting.path(0, codes)
+        if cohort.runs_out(path):
+            return np.full((len(self.weights), len(cohort.periods.slices)), np.nan)
+        rows = np.flatnonzero(path.treated > 0) if augmented else np.arange(0)
+        return jit(carry_forward, reordered=True)(
+            cohort.periods.starts,
+            cohort.arm,
+            np.require(codes, np.int8, ["C", "W"]),
+            cohort.moves,
+            Followers.of(cohort, rows, path.clock, codes),
+            float(self._prepared.max_weight or np.inf),
+            self.weighting.weights,
+            self.weighting.factors,
+            self._fits,
+            models.columns.T,
+            models.donors,
+        )

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesdtr.regimes.history.adherence import Assignment, Chances
-from bayesdtr.regimes.history.course import Course, Path, follow
+from bayesdtr.regimes.history.course import Course, Moves, Path, follow
 from bayesdtr.regimes.history.decisions import Decision
 from bayesdtr.regimes.history.history import History
 from bayesdtr.regimes.history.repeated import Event, Repeated
@@ -67,6 +67,10 @@ class Cohort(History):
     @cached_property
     def course(self) -> Course:
         return Course.of(len(self.decisions[0].arms), self.absorbing, self.repeated.window)
+
+    @cached_property
+    def moves(self) -> Moves:
+        return self.course.moves()
 
     def exposure(self, stage: int) -> Decision:
         """Every row is on some arm, with a decision or without."""

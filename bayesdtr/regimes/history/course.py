@@ -39,6 +39,34 @@ class Course(NamedTuple):
                 chances[clock, deciding, waiting] = left / (left + 1)
         return cls(chances, natural, next_clock)
 
+    def moves(self) -> "Moves":
+        clocks, _, arms = self.chances.shape
+        given = np.where(self.natural[..., None, None], np.eye(arms), self.chances[:, :, None])
+        found = [
+            (clock, arm, later, given[clock, ..., arm] * (leads_to == later)[:, None])
+            for clock, arm in np.ndindex(clocks, arms)
+            for leads_to in [self.next_clock[clock, :, arm]]
+            for later in np.unique(leads_to)
+        ]
+        source, arm, later, chances = zip(*(x for x in found if x[-1].any()), strict=True)
+        states, target = np.unique([arm, later], axis=1, return_inverse=True)
+        return Moves(np.array(source), target, np.array(chances), *np.ascontiguousarray(states))
+
+
+class Moves(NamedTuple):
+    """A `Course` as a list of moves, each from a clock to a *state*: an arm and the next clock."""
+
+    source: Integers
+    target: Integers
+    chances: Floats  # (move, code, arm that the patient takes anyway)
+    arms: Integers  # by state
+    clocks: Integers  # by state
+
+    def state(self, arm: Codes, clock: Integers) -> Integers:
+        states = np.zeros((self.arms.max() + 1, self.clocks.max() + 1), dtype=np.uintp)
+        states[self.arms, self.clocks] = range(len(self.arms))
+        return states[arm, clock]
+
 
 class Path(NamedTuple):
     """One regime's hold on each row."""

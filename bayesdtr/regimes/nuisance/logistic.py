@@ -20,6 +20,14 @@ _SEPARATED = 1e-6
 _LARGEST_INVERSE = 1e30
 
 
+def logistic(logits: Floats) -> Floats:
+    """SciPy's `expit`, in place and several times faster."""
+    with np.errstate(over="ignore"):
+        np.exp(np.negative(logits, out=logits), out=logits)
+    logits += 1
+    return np.reciprocal(logits, out=logits)
+
+
 class Logistic:
     """A model fitted to the observed data, from which each replicate's fit starts."""
 
@@ -34,13 +42,10 @@ class Logistic:
     ) -> None:
         """`classes` and `offered` are shaped (class, patient)."""
         self.design = np.asfortranarray(design)
-        self.classes = classes.astype(float)
-        self.offered, self._own = offered, classes.argmax(axis=0)
+        self.classes, self.offered = classes, offered
         self.penalty = np.broadcast_to(penalty, (len(classes) - 1, design.shape[1]))
-        self._extremes = abs(design).max(axis=0, initial=0)
-        # With two classes, a design signed by class gives the log odds against each patient's own.
-        binary = len(classes) == 2 and offered is None
-        self._against = np.where(classes[0], self.design.T, -self.design.T) if binary else None
+        self._extremes = np.maximum(design.max(axis=0, initial=0), -design.min(axis=0, initial=0))
+        self._binary = len(classes) == 2 and offered is None
         self.start = np.zeros(self.penalty.shape)
         self.start = self.fit(weights[None])[0]
 
@@ -77,7 +82,7 @@ class Logistic:
     def inverse_likelihoods(self, coefficients: Floats) -> Iterator[tuple[slice, slice, Floats]]:
         """Tiles of replicates and patients, with one over the probability of each one's class."""
         for batch, rows in self._tiles(len(coefficients)):
-            if self._against is None:
+            if not self._binary:
                 odds = self._odds(coefficients[batch], rows)
                 yield batch, rows, self._inverse(odds, odds.sum(axis=1), rows)
             else:
@@ -95,16 +100,19 @@ class Logistic:
         return np.exp(logits, out=logits)
 
     def _inverse(self, odds: Floats, total: Floats, rows: slice) -> Floats:
-        own = odds[:, self._own[rows], np.arange(odds.shape[2])]
+        own = odds[:, self.classes[:, rows].argmax(axis=0), np.arange(odds.shape[2])]
         return total / np.maximum(own, total / _LARGEST_INVERSE)
 
     def _reach(self, coefficients: Floats) -> float:
         """A bound on the size of any logit."""
         return (abs(coefficients) @ self._extremes).max(initial=0)
 
+    def _against(self, rows: slice) -> Floats:
+        """With two classes, a design signed by class gives the log odds against each one's own."""
+        return self.design[rows].T * (2.0 * self.classes[0, rows] - 1)
+
     def _binary_inverse(self, coefficients: Floats, rows: slice) -> Floats:
-        assert self._against is not None
-        odds, limit = coefficients[:, 0] @ self._against[:, rows], np.log(_LARGEST_INVERSE)
+        odds, limit = coefficients[:, 0] @ self._against(rows), np.log(_LARGEST_INVERSE)
         if self._reach(coefficients) > limit:
             np.minimum(odds, limit, out=odds)
         np.exp(odds, out=odds)
@@ -150,7 +158,7 @@ class Logistic:
         for batch, rows in self._tiles(replicates):
             tile = weights[batch if replicates == len(weights) else active[batch], rows]
             at = coefficients[:1] if shared else coefficients[batch]
-            if self._against is None:
+            if not self._binary:
                 total = (odds := self._odds(at, rows)).sum(axis=1)
                 if with_loss:
                     loss[batch] += np.vecdot(tile, np.log(self._inverse(odds, total, rows)))
@@ -168,11 +176,10 @@ class Logistic:
     def _add_binary(
         self, score: Floats, information: Floats, inverse: Floats, weights: Floats, rows: slice
     ) -> None:
-        assert self._against is not None
         own = np.divide(1, inverse, out=inverse)
         terms = np.subtract(1, own)
         terms = np.multiply(terms, weights, out=terms if len(own) == len(weights) else None)
-        score[:, 0] -= terms @ self._against[:, rows].T
+        score[:, 0] -= terms @ self._against(rows).T
         terms *= own
         information[:, 0, :, 0] += weighted_grams(self.design[rows], terms)
 

@@ -5,18 +5,18 @@ each. Only the step from one period's covariates to the next period's value is a
 own for each period and arm, and it holds none of the events' noise.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from bayesdtr.regimes.history.cohort import Cohort
 from bayesdtr.regimes.history.learners import Learner
 from bayesdtr.regimes.nuisance.coding import code
 from bayesdtr.regimes.nuisance.design import TINY_PENALTY, weighted_grams
-from bayesdtr.regimes.nuisance.logistic import Logistic
+from bayesdtr.regimes.nuisance.logistic import Logistic, logistic
 from bayesdtr.regimes.nuisance.outcome import as_logistic, from_formula, from_learner
 from bayesdtr.regimes.nuisance.pooled.weights import PooledNuisance
 from bayesdtr.regimes.nuisance.recursion import OutcomeFit
@@ -56,10 +56,10 @@ class _Splines:
         self.columns = _side_by_side([self.columns, columns])
 
 
-def _side_by_side(blocks: list[np.ndarray]) -> np.ndarray:
+def _side_by_side(blocks: list[np.ndarray], dtype: type = np.float32) -> np.ndarray:
     """With each column contiguous, as the compiled loops read them."""
     shape = len(blocks[0]), sum(block.shape[1] for block in blocks)
-    return np.concatenate(blocks, axis=1, out=np.empty(shape, np.float32, order="F"))
+    return np.concatenate(blocks, axis=1, out=np.empty(shape, dtype, order="F"))
 
 
 def _risks_ahead(hazards: Floats) -> Floats:
@@ -89,7 +89,8 @@ class _SplineModel:
         self._rows, self._target = rows, target[rows]
         columns, arms = splines.columns[rows], range(1, len(cohort.decisions[0].arms))
         by_arm = [columns[:, : splines.linear] * (cohort.arm[rows, None] == arm) for arm in arms]
-        self._design = np.hstack([columns, splines.time[cohort.periods.period[rows]], *by_arm])
+        time = splines.time[cohort.periods.period[rows]]
+        self._design = _side_by_side([columns, time, *by_arm], np.float64)
         self._penalty, self._logistic = _ridge(self._design.shape[1]), None
         if binary:
             classes = np.array([self._target == 0, self._target == 1])
@@ -103,24 +104,20 @@ class _SplineModel:
         grams = weighted_grams(self._design, weights) + np.diag(self._penalty)
         return np.linalg.solve(grams, ((weights * self._target) @ self._design)[..., None])[..., 0]
 
-    def predict(self, weights: Floats) -> Floats:
-        """Shaped (replicate, arm, row)."""
+    def predict(self, weights: Floats) -> Iterator[Floats]:
+        """Period by period, shaped (replicate, arm, row)."""
         splines = self._splines
         ends = np.cumsum([splines.size, splines.time.shape[1]])
         shared, time, by_arm = np.split(self._coefficients(weights), ends, axis=1)
         by_arm = by_arm.reshape(len(weights), -1, splines.linear)
         coefficients = shared[:, None].repeat(1 + by_arm.shape[1], axis=1)
         coefficients[:, 1:, : splines.linear] += by_arm
-        intercepts = coefficients[..., 0].copy()
-        predictions, time = (
-            np.empty((*coefficients.shape[:2], len(splines.columns))),
-            time @ splines.time.T,
-        )
+        intercepts, time = coefficients[..., 0].copy(), time @ splines.time.T
         for period, rows in enumerate(self._cohort.periods.slices):
             coefficients[..., 0] = intercepts + time[:, period, None]
             columns = splines.columns[rows, : splines.size].astype(float)
-            predictions[..., rows] = np.tensordot(coefficients, columns, (2, 1))
-        return expit(predictions, out=predictions) if self._logistic else predictions
+            predictions = np.tensordot(coefficients, columns, (2, 1))
+            yield logistic(predictions) if self._logistic else predictions
 
 
 def _case_control(rows: Integers, event: Booleans) -> tuple[Integers, Floats]:
@@ -151,11 +148,12 @@ class _StatedModel:
             regression = as_logistic(regression, decision, cohort.payoff, cohort.row_weights)
         self._regression, self.notices = regression, regression.notices
 
-    def predict(self, weights: Floats) -> Floats:
+    def predict(self, weights: Floats) -> Iterator[Floats]:
         fit = OutcomeFit(self._regression, weights, self._cohort.payoff)
-        effects = np.concatenate([np.zeros(fit.own.shape), *fit.effects], axis=1)
-        effects += fit.own - np.take_along_axis(effects, self._cohort.arm[None, None], axis=1)
-        return effects
+        for rows in self._cohort.periods.slices:
+            own, received = fit.own[..., rows], self._cohort.arm[None, None, rows]
+            effects = np.hstack([np.zeros(own.shape), *(x[..., rows] for x in fit.effects)])
+            yield effects + own - np.take_along_axis(effects, received, axis=1)
 
 
 class PeriodFits(NamedTuple):
@@ -187,7 +185,9 @@ class PooledOutcomeModels:
             else _SplineModel(cohort, splines, fitted, cohort.payoff)
         )
         if cohort.incidence:
-            splines.append(_risks_ahead(self._outcome.predict(cohort.row_weights[None])[0]))
+            splines.append(
+                _risks_ahead(np.dstack([*self._outcome.predict(cohort.row_weights[None])])[0])
+            )
         self.columns = splines.columns  # of the step to the next period
 
     def notices(self) -> list[str]:
@@ -212,17 +212,19 @@ class PooledOutcomeModels:
     def refit(self, weights: Floats) -> PeriodFits:
         """`weights` are shaped (replicate, row)."""
         cohort, columns = self._cohort, self.columns
-        expected = self._outcome.predict(weights)
-        goes_on = (
-            1 - self._competing.predict(weights) if self._competing else np.ones_like(expected)
-        )
-        if cohort.incidence:
-            expected *= goes_on
-            goes_on -= expected
-        else:
-            goes_on *= 1 - self._event.predict(weights) if self._event else 1
-            goes_on[..., cohort.periods.slices[-1]] = 0
-            expected *= 1 - goes_on
+        slices, shape = cohort.periods.slices, (len(weights), self.donors.shape[1], len(columns))
+        # Single precision suits probabilities, but an outcome may have a large offset.
+        expected, goes_on = np.empty((2, *shape), np.float32 if cohort.incidence else float)
+        models = self._outcome, self._competing, self._event
+        predictions = (x.predict(weights) if x else [0.0] * len(slices) for x in models)
+        for rows, outcome, competes, fails in zip(slices, *predictions, strict=True):
+            if cohort.incidence:
+                stays = 1 - competes
+                outcome *= stays
+                expected[..., rows], goes_on[..., rows] = outcome, stays - outcome
+            else:
+                stays = (1 - competes) * (1 - fails) * (rows is not slices[-1])
+                expected[..., rows], goes_on[..., rows] = outcome * (1 - stays), stays
         grams = [[weighted_grams(columns[x], weights[:, x]) for x in each] for each in self._strata]
         inverse = np.linalg.inv(
             np.moveaxis(np.array(grams), 2, 0) + np.diag(_ridge(columns.shape[1]))

@@ -113,17 +113,18 @@ class Weighting:
     def __init__(self, nuisance: PooledNuisance, weights: Floats, treatment: bool) -> None:
         self.cohort = cohort = nuisance.history
         self.weights = cohort.by_row(weights)
-        self._inverse, self._during, self.after = np.ones((3, *self.weights.shape))
+        # One over each row's probability of its treatment, and of staying during and after it.
+        self.factors = np.ones((3, *self.weights.shape))
+        inverse, during, self.after = self.factors
         if treatment:
-            nuisance.treatment.divide(self._inverse, self.weights)
+            nuisance.treatment.divide(inverse, self.weights)
         for loss, model in zip(cohort.endings.losses, nuisance.censoring, strict=True):
-            target = self._during if loss.hides_outcome else self.after
+            target = during if loss.hides_outcome else self.after
             model.divide(target, self.weights)
             target *= ~loss.lost
 
     def path(self, replicate: int, codes: Assignment) -> Path:
-        factors = self._inverse, self._during, self.after
-        return self.cohort.path(codes, *(factor[replicate] for factor in factors))
+        return self.cohort.path(codes, *self.factors[:, replicate])
 
     def paths(self, codes: Assignment) -> Iterator[tuple[Floats, Path]]:
         """Each replicate's weights by row, and one regime's path under them."""
