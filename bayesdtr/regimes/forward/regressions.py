@@ -10,8 +10,8 @@ from bayesdtr.regimes.forward.nodes import Replay, choose
 from bayesdtr.regimes.forward.patients import Patients, SimulationCompiler
 from bayesdtr.regimes.forward.terms import Terms
 from bayesdtr.regimes.history.history import History
-from bayesdtr.regimes.nuisance.design import TINY_PENALTY, dropped_notice, weighted_grams, whiten
-from bayesdtr.regimes.nuisance.logistic import Logistic
+from bayesdtr.regimes.nuisance.design import TINY_PENALTY, dropped_notice, weighted_grams, whitening
+from bayesdtr.regimes.nuisance.logistic import Logistic, logistic
 from bayesdtr.regimes.patients.table import Table
 from bayesdtr.regimes.rules.formulas import Formula
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
@@ -62,17 +62,13 @@ def _covers(large: np.ndarray, small: Any) -> bool:
 
 
 def _whitened(blocks: dict[str, Floats]) -> tuple[Floats, Floats, list[str]]:
-    """`whiten`, and the matrix that takes its coefficients back to the columns of `blocks`. That
-    is read off extra rows, which hold each column alone and then none."""
-    scales = np.concatenate([abs(block).max(axis=0) for block in blocks.values()])
-    scales[scales == 0] = 1
-    ends = np.cumsum([block.shape[1] for block in blocks.values()])
-    probes = np.split(np.eye(len(scales) + 1, len(scales)) * scales, ends[:-1], axis=1)
-    extended = {k: np.vstack([blocks[k], x]) for k, x in zip(blocks, probes, strict=True)}
-    design, dropped = whiten(extended, fitted := slice(-len(scales) - 1))
-    to_columns = (design[fitted.stop : -1] - design[-1]) / scales[:, None]
-    to_columns[0] += design[-1]  # the centring, if the first column is an intercept
-    return design[fitted], to_columns.T, dropped
+    """`whiten`, and the matrix that takes its coefficients back to the columns of `blocks`."""
+    design, transforms, dropped = whitening(blocks, slice(None))
+    to_columns = np.vstack(list(transforms.values()))
+    if "1" in blocks:  # the intercept takes the centring of the others
+        means = np.concatenate([block.mean(axis=0) for block in blocks.values()])
+        to_columns[0] -= means[1:] @ to_columns[1:]
+    return design, to_columns.T, dropped
 
 
 class Linear(Regression):
@@ -120,7 +116,6 @@ class Classes(Regression):
         super().__init__(*model)
         self._levels, [weights] = levels, self._row_weights(weights[None])
         self._model = Logistic(self._design, classes, weights, offered=offered)
-        self._design = self._model.design
 
     def parameters(self, weights: Floats, draws: Integers) -> Floats:
         return self._model.fit(self._row_weights(weights)) @ self._to_columns
@@ -137,11 +132,4 @@ class Classes(Regression):
             odds = self.odds(compiler)
             return lambda x, fit: levels.take(choose(odds(x, fit), x.uniform(self.name)))
         predictors = self._predictors(compiler)
-
-        def probability(patients: Patients, parameters: Floats) -> Floats:
-            [against] = predictors(patients, -parameters)
-            np.exp(against, out=against)  # in place, and several times faster than SciPy's expit
-            against += 1
-            return np.reciprocal(against, out=against)
-
-        return probability
+        return lambda patients, parameters: logistic(*predictors(patients, parameters))

@@ -1,6 +1,6 @@
 """Linear algebra that all nuisance models share. A design is shaped (patient, column)."""
 
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
@@ -51,21 +51,26 @@ def whitening(
 ) -> tuple[Floats, dict[str, Floats], list[str]]:
     """Like `whiten`, and between the two, the matrix by which each block enters the design."""
     design = np.hstack(list(blocks.values()))
-    sample = design[fitted]
+    runs = np.arange(len(design))[fitted]
+    count, runs = len(runs), [runs[x] for x in chunks(len(runs), 1, CACHE_ELEMENTS)]
     if "1" in blocks:  # the intercept comes first; centring the rest keeps large offsets harmless
-        design[:, 1:] -= np.where(np.ptp(sample, axis=0) == 0, sample[0], sample.mean(axis=0))[1:]
-        sample = design[fitted]
-    norms = np.linalg.norm(sample, axis=0)
+        design[:, 1:] -= design[runs[0][0], 1:].copy()  # so that a constant becomes exactly 0
+        design[:, 1:] -= sum(design[rows].sum(axis=0) for rows in runs)[1:] / count
+    # Run by run, since a cohort has no room for copies of its design.
+    triangle = reduce(
+        lambda top, rows: np.linalg.qr(np.vstack([top, design[rows]]), mode="r"), runs, design[:0]
+    )
+    norms = np.linalg.norm(triangle, axis=0)
     norms[norms == 0] = 1
-    triangle = np.linalg.qr(sample / norms, mode="r")
+    triangle /= norms
     ends = np.cumsum([block.shape[1] for block in blocks.values()])
     ranks = [np.linalg.matrix_rank(triangle[:, :end], tol=_RANK_TOLERANCE) for end in ends]
     dropped = [x for x, gain in zip(blocks, np.diff(ranks, prepend=0), strict=True) if not gain]
     _, scales, directions = np.linalg.svd(triangle, full_matrices=False)
     kept = scales > _RANK_TOLERANCE
-    transform = directions[kept].T / scales[kept] / norms[:, None] * np.sqrt(len(sample))
+    transform = directions[kept].T / scales[kept] / norms[:, None] * np.sqrt(count)
     return (
-        design @ transform,
+        (transform.T @ design.T).T,  # column by column, as the fits read it
         dict(zip(blocks, np.split(transform, ends[:-1]), strict=True)),
         dropped,
     )

@@ -18,6 +18,7 @@ from bayesdtr.regimes.nuisance.smoothing import recalled, smooth
 from bayesdtr.regimes.patients.table import Table
 from bayesdtr.regimes.rules.formulas import Formula
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.runtime.errors import located
 
 _REFERENCE_REGIMES = 8
@@ -114,7 +115,7 @@ def from_formula(
 ) -> Regression:
     plan = decision.plan
     tables = [table.with_value(plan.treatment, arm, decision.decides) for arm in decision.arms]
-    blocks = formula.blocks([table, *tables], modelled)
+    blocks = formula.blocks([table, *tables], modelled, altered=plan.treatment)
     regression, transforms = _from_blocks(blocks, decision, table, modelled, fitted)
     if isinstance(decision, DoseDecision):
         response = FormulaResponse(formula, decision, modelled, transforms)
@@ -134,7 +135,7 @@ def from_learner(
     arms = np.arange(len(decision.arms))
     given = np.vstack([decision.received, decision.give(arms)])[:, modelled].reshape(-1, 1)
     columns = np.hstack([given == arms[1:], terms.reshape(len(given), -1)])
-    blocks = {"1": np.ones(given.shape), "the learner's predictions": columns}
+    blocks = {"1": np.ones((modelled.sum(), 1)), "the learner's predictions": columns}
     return _from_blocks(blocks, decision, table, modelled, fitted)[0]
 
 
@@ -145,35 +146,55 @@ def _from_blocks(
     modelled: Booleans,
     fitted: Booleans,
 ) -> tuple[Regression, dict[str, Floats]]:
-    """Each block holds the modelled patients as observed, and then under each arm in turn. With
-    the regression comes the matrix by which each block enters its design."""
+    """Each block holds the modelled patients as observed and then, unless the treatment leaves it
+    alone, under each arm in turn. With the regression comes the matrix by which each block enters
+    its design."""
     count, arms = int(modelled.sum()), len(decision.arms)
+    altered = [name for name, block in blocks.items() if len(block) > count]
+    changes = np.hstack([np.empty(((arms + 1) * count, 0)), *map(blocks.get, altered)])
+    changes = changes.reshape(arms + 1, count, changes.shape[1])
+    changes = changes[1:] - changes[0]
+    blocks.update({name: blocks[name][:count].copy() for name in altered})
     if (idle := ~decision.decides[modelled]).any():  # who then get coefficients of their own
-        blocks[""] = np.hstack(list(blocks.values())) * np.tile(idle, arms + 1)[:, None]
-    stacked, transforms, dropped = whitening(blocks, np.pad(fitted[modelled], (0, count * arms)))
+        blocks[""] = np.hstack(list(blocks.values())) * idle[:, None]
+    design, transforms, dropped = whitening(blocks, fitted[modelled])
     blocks.clear()  # for a cohort they are large
-    designs = stacked.reshape(arms + 1, count, -1)
-    if not modelled.all():
-        designs = np.zeros((arms + 1, len(modelled), stacked.shape[1]))
-        designs[:, modelled] = stacked.reshape(len(designs), count, -1)
+    # Under each arm, the design is `design + changes[arm] @ loadings`.
+    loadings = np.vstack([design[:0], *map(transforms.get, altered)])
+    design, changes = _for_everyone(design, modelled), _for_everyone(changes, modelled)
     title = f"{decision.plan.title}: the outcome model"
     notices = dropped_notice(title, [term for term in dropped if term])
     # Hidden extrapolation. In a whitened design, leverage is a row's squared length.
-    far = np.vecdot(designs, designs) > _FARTHEST * fitted.sum()
-    if far.any():
-        designs[0, far[0]] = designs[0, fitted].mean(axis=0)
-        designs = np.where(far[:, :, None], designs[0], designs)
+    limit, far = _FARTHEST * fitted.sum(), np.empty((arms, len(design)), dtype=bool)
+    for rows in chunks(len(design), arms * design.shape[1], 8 * CACHE_ELEMENTS):
+        designs = design[rows] + changes[:, rows] @ loadings
+        far[:, rows] = np.vecdot(designs, designs) > limit
+    if (lost := np.einsum("ij,ij->i", design, design) > limit).any():
+        removed = (design - design[fitted].mean(axis=0)) * lost[:, None]
+        design[lost] = design[fitted].mean(axis=0)
+        changes = np.dstack([changes, np.broadcast_to(removed, (arms, *removed.shape))])
+        loadings = np.vstack([loadings, np.eye(design.shape[1])])
+    changes[far] = 0
+    if (far := far.any(axis=0) | lost).any():
         notices.append(
-            f"{title} would extrapolate far beyond the data for {table.name_rows(far.any(axis=0))}."
+            f"{title} would extrapolate far beyond the data for {table.name_rows(far)}."
             " There it predicts the patient's own fitted outcome, or failing that the mean. Check "
             "their covariates, and consider a transformation such as log."
         )
-    shifts = [(np.eye(stacked.shape[1]), design - designs[1]) for design in designs[2:]]
-    penalty = np.full(stacked.shape[1], TINY_PENALTY)
-    design = np.asfortranarray(designs[0])
+    shifts = [(loadings.T, change - changes[0]) for change in changes[1:]]
+    penalty = np.full(design.shape[1], TINY_PENALTY)
     return Regression(
         decision.received, modelled, fitted, design, shifts, penalty, notices
     ), transforms
+
+
+def _for_everyone(columns: Floats, modelled: Booleans) -> Floats:
+    """With zeros for the patients who are not `modelled`."""
+    if modelled.all():
+        return columns
+    padded = np.zeros((*columns.shape[:-2], len(modelled), columns.shape[-1]), order="F")
+    padded[..., modelled, :] = columns
+    return padded
 
 
 def as_logistic(
@@ -182,7 +203,10 @@ def as_logistic(
     events = outcome[regression.fitted] == 1
     # On the logit scale a patient carries p (1 - p) of the information that the penalty assumed.
     penalty = np.maximum(regression.penalty * events.var(), TINY_PENALTY)
-    design, weights = regression.design[regression.fitted], weights[regression.fitted]
+    design, weights = (
+        regression.design.T.compress(regression.fitted, 1).T,
+        weights[regression.fitted],
+    )
     model = Logistic(design, np.array([~events, events]), weights, penalty=penalty)
     notices = list(regression.notices)
     if count := model.separated():

@@ -36,8 +36,7 @@ class ClassModel:
         """`who` describes the patients who never fall in a class."""
         self.title, self._who = title, who
         self.rows = slice(None) if rows.all() else np.flatnonzero(rows)
-        design, self.dropped = whiten(terms, slice(None))
-        self.design = np.asfortranarray(design)  # as the fit needs it, so that there is one copy
+        self.design, self.dropped = whiten(terms, slice(None))
         self.classes, self.weights = classes, weights
         self.offered = None if offered is None else offered[:, rows]
 

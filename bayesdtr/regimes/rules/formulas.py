@@ -117,16 +117,27 @@ class Formula:
         self.names = tuple(dict.fromkeys(name for tree in trees for name in syntax.names(tree)))
 
     def blocks(
-        self, tables: list[Table], rows: Booleans, *, alike: bool = False
+        self,
+        tables: list[Table],
+        rows: Booleans,
+        *,
+        alike: bool = False,
+        altered: str | None = None,
     ) -> dict[str, Floats]:
         """Each term's columns, for `rows` of the observed table and then of any altered ones.
 
         Categories keep all their levels, since fitting removes redundant directions. Cells that
         are empty by design become 0 and bring an indicator of their own. With `alike`, a factor
-        must be defined in the altered tables wherever it is in the observed one.
+        must be defined in the altered tables wherever it is in the observed one. If just one column
+        is `altered`, the terms that do not read it are given for the observed table alone.
         """
         factors = {factor.text: factor for term in self.terms for factor in term}
-        columns = {text: factor.columns(tables, rows) for text, factor in factors.items()}
+        columns = {
+            text: factor.columns(
+                tables if altered in (None, *syntax.names(factor.tree)) else tables[:1], rows
+            )
+            for text, factor in factors.items()
+        }
         for text, cells in columns.items() if alike else ():
             empty = np.isnan(cells).any(axis=1).reshape(len(tables), -1)
             if (empty > empty[0]).any():
@@ -136,10 +147,13 @@ class Formula:
                 )
         widths = [np.prod([float(columns[f.text].shape[1]) for f in term]) for term in self.terms]
         _check_size(sum(widths))
-        ones = np.ones((len(tables) * int(rows.sum()), 1))
-        blocks = {}
+        ones, blocks = np.ones((int(rows.sum()) * (1 if altered else len(tables)), 1)), {}
         for term in self.terms:
-            block = reduce(row_products, [columns[factor.text] for factor in term], ones)
+            parts = [columns[factor.text] for factor in term] or [ones]
+            size = max(map(len, parts))
+            block = reduce(
+                row_products, [x if len(x) == size else np.tile(x, (len(tables), 1)) for x in parts]
+            )
             if (empty := np.isnan(block).any(axis=1)).any():
                 block = np.column_stack([np.nan_to_num(block), empty])
             blocks[":".join(factor.text for factor in term) or "1"] = block
