@@ -50,3 +50,10 @@ def test_distant_points_in_many_dimensions_are_uncorrelated():
     kernel = ProductKernel(np.full(100, 1e-300), PROFILES["matern52"])
     found = kernel(np.zeros((1, 100)), np.ones((1, 100))).eval(mode="FAST_COMPILE")
     assert 0 <= found.item() < 1e-20
+
+
+def test_correlations_are_exact_to_rounding_at_every_distance():
+    gaps = np.linspace(0, 30, 10_001)[:, None]
+    kernel = ProductKernel(np.ones(1), PROFILES["squared_exponential"])
+    found = kernel(gaps, np.zeros((1, 1))).eval(mode="FAST_COMPILE")
+    np.testing.assert_allclose(found, np.exp(-(gaps**2) / 2), rtol=1e-15)

@@ -18,7 +18,7 @@ POINTS, VALUES = np.array([[0.0], [0.4], [1.0]]), np.array([1.0, 3.0, 2.5])
 def interpreted(monkeypatch):
     """Each test has a model of its own, which would be slow to compile."""
 
-    def function(inputs, outputs):
+    def function(inputs, outputs, _):
         return pytensor.function(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")
 
     monkeypatch.setattr("bayesdtr.emulators.gp.compiled.compile_pure", function)

@@ -1,8 +1,7 @@
 """Numerical functions compiled from the PyMC model, once for each structure of model.
 
 Shapes: n evaluated points in d dimensions, m new points, S draws. `theta` holds all free variables
-on PyMC's unconstrained scale. With C the covariance of the values, `whitener` is the inverse of C's
-Cholesky factor and `alpha` is C⁻¹ (values - mean).
+on PyMC's unconstrained scale. normal.py defines `whitener` and `alpha`.
 """
 
 import threading
@@ -15,19 +14,22 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
+from pytensor.compile.mode import NUMBA
 from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import MvNormalRV
 
 from bayesdtr.emulators.caches import check_model_cache
 from bayesdtr.emulators.gp.model import GaussianProcess, build_model
+from bayesdtr.emulators.gp.noise import LATENT
+from bayesdtr.emulators.gp.ops import CovarianceSlopes, NormalDensity
 from bayesdtr.emulators.gp.priors import HYPERPARAMETERS
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError
 
-# Relative to the prior variance. Noise-free kernel matrices near singularity as points cluster.
-_INTERPOLATION_JITTER = 1e-10
 _INTERPRETED = "FAST_COMPILE"  # for functions called too seldom to repay compilation
+# The emulator makes its own arguments, so checking their shapes would only cost time.
+_UNCHECKED = NUMBA.including("local_remove_check_parameter", "local_remove_all_assert")
 PYTENSOR_LOCK = threading.RLock()
 
 
@@ -44,11 +46,6 @@ def _locked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
 def _on_first_use[R](method: Callable[[Any], R]) -> cached_property[R]:
     return cached_property(_locked(method))
-
-
-def _inverse_factor(covariance: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
-    factor = pt.linalg.cholesky(covariance)
-    return pt.linalg.solve_triangular(factor, pt.eye(factor.shape[0]), lower=True), factor
 
 
 def _observed_normal(model: pm.Model) -> tuple[Any, Any]:
@@ -70,11 +67,11 @@ def enumerated_density(model: pm.Model, count: int) -> Callable[..., Floats]:
     return _locked(pytensor.function(list(data.values()), density, mode=_INTERPRETED).__call__)
 
 
-def compile_pure(inputs: list[Any], outputs: list[Any]) -> Callable[..., Any]:
+def compile_pure(inputs: list[Any], outputs: list[Any], mode: Any = NUMBA) -> Callable[..., Any]:
     # With fast math, code just compiled rounds differently from the same code read from the
     # cache, so a first run would differ from its workers and from its own resumption.
     with pytensor.config.change_flags(numba__fastmath=False):
-        function = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+        function = pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
     # PyTensor's wrapper keeps its arguments in shared storage, which is slower and unsafe
     # between threads; the Numba function inside it is pure.
     return function.vm.jit_fn
@@ -101,8 +98,10 @@ class CompiledProcess:
             )
         defaults = [name for name in HYPERPARAMETERS if f"{name}_center" in self.data_names]
         self.custom = self._locate_custom(defaults, given)
-        self.names = [*self.custom, *defaults]
-        self._values = [model.rvs_to_values[model[name]] for name in self.names]
+        # Latent noise keeps its places in `theta` even where the model has none.
+        unused = [name for name in LATENT if name not in model.named_vars and name not in given]
+        self.names = [*self.custom, *(x for x in HYPERPARAMETERS if x in defaults + unused)]
+        self._values = {x: model.rvs_to_values[model[x]] for x in self.names if x not in unused}
 
     def _locate_custom(self, defaults: list[str], given: list[str]) -> dict[str, Any]:
         """The unconstrained center and spread of each variable with a prior of the user's."""
@@ -136,7 +135,7 @@ class CompiledProcess:
     def _in_theta(self, graphs: list[Any]) -> tuple[TensorVariable, list[Any]]:
         """Rewrite graphs of the model's value variables and data as graphs of plain inputs."""
         theta, start, pieces = pt.dvector("theta"), 0, {}
-        for name, value in zip(self.names, self._values, strict=True):
+        for name in self.names:
             if name in self.custom:
                 shape = np.shape(self.custom[name][0])
                 size = int(np.prod(shape))
@@ -145,8 +144,10 @@ class CompiledProcess:
                 size = self._data[self._points].shape[1]
                 piece = theta[start : start + size]
             else:  # the noise weights come last and take what is left
-                size, piece = 1, theta[start:] if value.ndim else theta[start]
-            pieces[value], start = value.type.filter_variable(piece), start + size
+                size, piece = 1, theta[start:] if name == "noise_weights" else theta[start]
+            if (value := self._values.get(name)) is not None:
+                pieces[value] = value.type.filter_variable(piece)
+            start += size
         return theta, graph_replace(graphs, pieces | self._data, strict=False)
 
     def _kernel_function(
@@ -158,17 +159,17 @@ class CompiledProcess:
             thetas = pt.dmatrix()
             theta, outputs = thetas, vectorize_graph(outputs, {theta: thetas})
         profile = self._data.get(self._profile, pt.dvector())
-        return compile_pure([theta, self._data[self._points], profile, *inputs], outputs)
+        return compile_pure(
+            [theta, self._data[self._points], profile, *inputs], outputs, _UNCHECKED
+        )
 
     @_on_first_use
     def _log_density(self) -> tuple[Any, ...]:
         model = self._model
         observed = model.replace_rvs_by_values([self._residual, self._covariance])
         prior, residual, covariance = rewrite_pregrad([model.logp(vars=model.free_RVs), *observed])
-        whitener, factor = _inverse_factor(covariance)
-        whitened = whitener @ residual
-        likelihood = -0.5 * (whitened**2).sum() - pt.log(pt.diagonal(factor)).sum()
-        return prior, likelihood, residual, covariance, whitener, whitened @ whitener
+        terms, alpha, whitener = NormalDensity()(residual, covariance)
+        return prior, terms.sum(), residual, covariance, whitener, alpha
 
     @_on_first_use
     def density(self) -> Callable[..., tuple[Floats, Floats]]:
@@ -176,32 +177,27 @@ class CompiledProcess:
         prior, likelihood, residual, covariance, whitener, alpha = self._log_density
         # Given the normal density's own derivatives, PyTensor need not differentiate the Cholesky
         # factor, which halves the time both to compile and to run.
-        known = {residual: -alpha, covariance: (pt.outer(alpha, alpha) - whitener.T @ whitener) / 2}
-        slopes: Any = pytensor.grad(prior, self._values, known_grads=known)
-        gradient = pt.concatenate([slope.ravel() for slope in slopes])
+        known = {residual: -alpha, covariance: CovarianceSlopes()(alpha, whitener)}
+        found: Any = pytensor.grad(prior, list(self._values.values()), known_grads=known)
+        slopes = dict(zip(self._values, found, strict=True))
+        unused = {name: np.zeros(0 if HYPERPARAMETERS[name].dim else 1) for name in LATENT}
+        gradient = pt.concatenate([(unused | slopes)[name].ravel() for name in self.names])
         theta, outputs = self._in_theta([prior + likelihood, gradient])
-        return compile_pure([theta, *self._data.values()], outputs)
+        return compile_pure([theta, *self._data.values()], outputs, _UNCHECKED)
 
     @_on_first_use
     def condition(self) -> Callable[..., tuple[Floats, Floats, Floats]]:
         """(theta, *data) -> the log posterior density, alpha (n,) and the whitener (n, n)."""
         prior, likelihood, _, _, whitener, alpha = self._log_density
         theta, outputs = self._in_theta([prior + likelihood, alpha, whitener])
-        return compile_pure([theta, *self._data.values()], outputs)
-
-    @_on_first_use
-    def interpolate(self) -> Callable[..., tuple[Floats]]:
-        """(theta, points, profile) -> the whitener of noise-free values."""
-        kernel, points = self._process.kernel, self._points
-        jitter = pt.eye(points.shape[0]) * (_INTERPOLATION_JITTER * kernel.diag(points))
-        return self._kernel_function([_inverse_factor(kernel(points) + jitter)[0]], [])
+        return compile_pure([theta, *self._data.values()], outputs, _UNCHECKED)
 
     @_on_first_use
     def prior(self) -> Callable[..., tuple[Floats, Floats, Floats]]:
         """(thetas, points, profile, new) -> before any values, the surface's mean (S,), its
-        variance at the new points (S, m), and their covariance with the points (S, m, n)."""
+        variance at the new points (S, m), and their covariance with the points (S, n, m)."""
         kernel, new = self._process.kernel, pt.dmatrix()
-        outputs = [self._process.mean, kernel.diag(new), kernel(new, self._points)]
+        outputs = [self._process.mean, kernel.diag(new), kernel(self._points, new)]
         return self._kernel_function(outputs, [new], batched=True)
 
     @_on_first_use
@@ -231,17 +227,22 @@ class CompiledProcess:
     def noise(self) -> Callable[..., list[Floats]]:
         """(thetas, *data, basis rows) -> the modelled noise variance (S, m)."""
         rows = pt.dmatrix()
-        return self._interpreted([self._process.noise(rows)], [rows])
+        return self._interpreted([self._process.noise(rows) * pt.ones(rows.shape[0])], [rows])
 
     @_on_first_use
-    def natural(self) -> Callable[..., list[Floats]]:
-        """(thetas, *data) -> the draws of each of `names`, in the user's units."""
-        return self._interpreted([self._model[name] for name in self.names], [])
+    def _natural(self) -> Callable[..., list[Floats]]:
+        return self._interpreted([self._model[name] for name in self._values], [])
+
+    def natural(self, thetas: Floats, *data: Any) -> dict[str, Floats]:
+        """The draws of each free variable, in the user's units."""
+        return dict(zip(self._values, self._natural(thetas, *data), strict=True))
 
 
 @_locked
 def compile_process(
-    data: Mapping[str, Any], distributions: Mapping[str, Any], kernel: Any
+    data: Mapping[str, Any], distributions: Mapping[str, Any], kernel: Any, latent: bool
 ) -> CompiledProcess:
-    priors = dict.fromkeys(HYPERPARAMETERS) | dict(distributions)
+    priors = {name: None for name in HYPERPARAMETERS if latent or name not in LATENT} | dict(
+        distributions
+    )
     return CompiledProcess(build_model(data, priors, kernel), list(distributions))

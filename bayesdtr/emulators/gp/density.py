@@ -46,7 +46,7 @@ class LogDensity:
             "frequencies": frequencies,
             "known_noise": known_noise(points) if known_noise else np.zeros(len(values)),
         } | {f"{name}_center": np.asarray(value) for name, value in centers.items()}
-        self.compiled = emulator.structure.compiled(self.data)
+        self.compiled = emulator.structure.compiled(self.data, emulator.noise_model.latent)
         self.arguments = tuple(self.data[name] for name in self.compiled.data_names)
         self.priors = dict(emulator.hyperparameters)
         if (
@@ -106,7 +106,6 @@ class LogDensity:
         compiled, theta = self.compiled, self._center
         compiled.density(theta, *self.arguments)
         compiled.condition(theta, *self.arguments)
-        compiled.interpolate(theta, self.points, self.profile)
         compiled.prior(theta[None], self.points, self.profile, self.points)
 
     def theta(self, positions: Floats) -> Floats:
@@ -122,9 +121,7 @@ class LogDensity:
 
     def estimates(self, thetas: Floats) -> dict[str, Floats]:
         """The free hyperparameters in the user's units, with a row for each draw."""
-        draws = zip(
-            self.compiled.names, self.compiled.natural(thetas, *self.arguments), strict=True
-        )
+        draws = self.compiled.natural(thetas, *self.arguments).items()
         return {name: rows for name, rows in draws if name in self.position_names}
 
     def noise_variance(self, thetas: Floats, points: Floats) -> Floats:

@@ -12,10 +12,7 @@ anew for each number of them. Here the product is a single PyTensor operation, s
 serves every kernel and dimension.
 """
 
-from collections.abc import Sequence
-from hashlib import sha256
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -25,50 +22,67 @@ from pytensor.gradient import grad_undefined
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
-from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.blockwise import vectorize_node_fallback
 
+from bayesdtr.emulators.gp.ops import NumbaOp
 from bayesdtr.runtime.arrays import Floats
 
 # Beyond this r every correlation is zero to rounding; the cap keeps the polynomial finite.
 _FAR = 60.0
+_STEPS, _NOTHING_LEFT = 16, 500  # in each unit of the table of exp(-x), and its last x
+_DECAYS = np.exp(-np.arange(_NOTHING_LEFT * _STEPS + 1) / _STEPS)
 
 _jit = numba.njit(fastmath=False, error_model="numpy")
 
 
 @_jit
-def _fill(out: Floats, a: Floats, b: Floats, lengthscale: Floats, profile: Floats) -> None:
-    c, p, q, u, v = profile[0], profile[1], profile[2], profile[3], profile[4]
-    columns = b.T.copy()  # the inner loops then run over contiguous memory, in SIMD
-    exponent, symmetric = np.zeros(len(b)), a is b
-    for i in range(len(a)):
-        for d in range(len(columns)):
-            rate, here = c / lengthscale[d], a[i, d]
-            for j in range(len(b)):
-                r = min(abs(here - columns[d, j]) * rate, _FAR)
-                out[i, j] *= 1 + r * (p + q * r)
-                exponent[j] += r * (u + v * r)
-        for j in range(len(b)):
-            if symmetric and j < i:  # exponentials take most of the time
-                out[i, j] = out[j, i]
-            else:
-                out[i, j] = out[i, j] * np.exp(-exponent[j]) if exponent[j] < 500 else 0.0
-            exponent[j] = 0
+def _decay(x: float) -> float:
+    """exp(-x) to rounding. Numba's own cannot run in SIMD, which triples a kernel's time."""
+    x = x if 0 <= x < _NOTHING_LEFT else _NOTHING_LEFT
+    nearest = np.uint32(x * _STEPS + 0.5)
+    rest = nearest / _STEPS - x
+    tail = 1 / 24 + rest * (1 / 120 + rest * (1 / 720 + rest * (1 / 5040)))
+    return _DECAYS[nearest] * (1 + rest * (1 + rest * (1 / 2 + rest * (1 / 6 + rest * tail))))
 
 
 @_jit
-def _correlation(a: Floats, b: Floats, lengthscale: Floats, profile: Floats) -> Floats:
-    out = np.ones((len(a), len(b)))
-    _fill(out, a, b, lengthscale, profile)
+def _transposed(matrix: Floats) -> Floats:
+    """Inner loops then run over contiguous memory, in SIMD. `.T.copy()` is slow to compile."""
+    out = np.empty((matrix.shape[1], len(matrix)))
+    for i in range(len(matrix)):
+        for j in range(len(out)):
+            out[j, i] = matrix[i, j]
     return out
 
 
 @_jit
 def _correlations(a: Floats, b: Floats, lengthscales: Floats, profile: Floats) -> Floats:
-    out = np.ones((len(lengthscales), len(a), len(b)))
+    """(draw, point of a, point of b), for a row of `lengthscales` in each draw."""
+    c, p, q, u, v = profile[0], profile[1], profile[2], profile[3], profile[4]
+    out, exponent = np.empty((len(lengthscales), len(a), len(b))), np.empty(len(b))
+    columns = _transposed(b)
     for draw in range(len(out)):
-        _fill(out[draw], a, b, lengthscales[draw], profile)
+        for i in range(len(a)):
+            for j in range(len(b)):
+                out[draw, i, j], exponent[j] = 1.0, 0.0
+            for d in range(len(columns)):
+                rate, here = c / lengthscales[draw, d], a[i, d]
+                for j in range(len(b)):
+                    r = min(abs(here - columns[d, j]) * rate, _FAR)
+                    out[draw, i, j] *= 1 + r * (p + q * r)
+                    exponent[j] += r * (u + v * r)
+            for j in range(len(b)):
+                product = out[draw, i, j] * _decay(exponent[j])  # the polynomial may overflow
+                out[draw, i, j] = product if exponent[j] < _NOTHING_LEFT else 0.0
     return out
+
+
+@_jit
+def _correlation(a: Floats, b: Floats, lengthscale: Floats, profile: Floats) -> Floats:
+    lengthscales = np.empty((1, len(lengthscale)))
+    for d in range(len(lengthscale)):
+        lengthscales[0, d] = lengthscale[d]
+    return _correlations(a, b, lengthscales, profile)[0]
 
 
 @_jit
@@ -78,10 +92,13 @@ def _correlation_pullback(
     """The gradient of sum(weights * log correlation) in `a` and in `lengthscale`."""
     c, p, q, u, v = profile[0], profile[1], profile[2], profile[3], profile[4]
     # Without fast math a sum cannot be split, so SIMD runs across the rows of `a` and their sums.
-    columns, by_column = a.T.copy(), weights.T.copy()
-    by_a, by_lengthscale = np.zeros(a.shape), np.zeros(len(lengthscale))
+    columns, by_column = _transposed(a), _transposed(weights)
+    by_a, by_lengthscale = np.empty(a.shape), np.empty(len(lengthscale))
+    along, stretch = np.empty(len(a)), np.empty(len(a))
     for d in range(len(columns)):
-        rate, along, stretch = c / lengthscale[d], np.zeros(len(a)), np.zeros(len(a))
+        rate, by_lengthscale[d] = c / lengthscale[d], 0.0
+        for i in range(len(a)):
+            along[i], stretch[i] = 0.0, 0.0
         for j in range(len(b)):
             there = b[j, d]
             for i in range(len(a)):
@@ -96,22 +113,7 @@ def _correlation_pullback(
     return by_a, by_lengthscale
 
 
-class _NumbaOp(Op):
-    __props__ = ()
-    function: ClassVar[Any]
-    output_types: ClassVar[tuple[Any, ...]]
-
-    def make_node(self, *inputs: Any) -> Apply:
-        tensors = [pt.as_tensor(item).astype("float64") for item in inputs]
-        return Apply(self, tensors, [kind() for kind in self.output_types])
-
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
-        results = self.function(*inputs)
-        for cell, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
-            cell[0] = result
-
-
-class _Correlation(_NumbaOp):
+class _Correlation(NumbaOp):
     function, output_types = staticmethod(_correlation), (pt.dmatrix,)
     gufunc_signature = "(m,d),(n,d),(d),(k)->(m,n)"
 
@@ -127,7 +129,7 @@ class _Correlation(_NumbaOp):
         return [by_a, by_b, by_lengthscale, grad_undefined(self, 3, profile)]
 
 
-class _Correlations(_NumbaOp):
+class _Correlations(NumbaOp):
     function, output_types = staticmethod(_correlations), (pt.dtensor3,)
 
 
@@ -139,20 +141,11 @@ def _for_many_draws(op: Op, node: Apply, *inputs: Any) -> Any:
     return vectorize_node_fallback(op, node, *inputs)
 
 
-class _CorrelationPullback(_NumbaOp):
+class _CorrelationPullback(NumbaOp):
     function, output_types = staticmethod(_correlation_pullback), (pt.dmatrix, pt.dvector)
 
     def infer_shape(self, node: Apply, shapes: Any) -> list[tuple[Any, ...]]:
         return [shapes[0], shapes[2]]
-
-
-@register_funcify_and_cache_key(_NumbaOp)
-def _compiled(op: _NumbaOp, **_: Any) -> tuple[Any, str]:
-    # Keyed on this module's name and text, so that PyTensor's cache cannot outlive either.
-    key = sha256(
-        f"{__name__}.{type(op).__name__}".encode() + Path(__file__).read_bytes()
-    ).hexdigest()
-    return op.function, key
 
 
 class ProductKernel(pm.gp.cov.BaseCovariance):

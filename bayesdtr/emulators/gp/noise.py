@@ -49,6 +49,7 @@ class NoiseModel(NamedTuple):
 
 
 _LATENT_SHAPE = ("noise_amplitude", "noise_lengthscale")
+LATENT = (*_LATENT_SHAPE, "noise_weights")
 NOISE_MODELS = {
     "none": NoiseModel(),
     "homoskedastic": NoiseModel(("noise_variance",)),

@@ -7,11 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from bayesdtr.emulators.gp.density import LogDensity
+from bayesdtr.emulators.gp.normal import to_whiteners
 from bayesdtr.runtime.arrays import Floats, Integers
 from bayesdtr.runtime.chunks import chunks
 from bayesdtr.runtime.jit import jit
 
 _MOST_CELLS = 2**22  # in one temporary array
+# Relative to the prior variance. Noise-free kernel matrices near singularity as points cluster.
+_INTERPOLATION_JITTER = 1e-10
 _LEAST_VARIANCE = 1e-13  # as a share of the prior's: below it there is only rounding error
 
 
@@ -58,10 +61,13 @@ class Posterior:
 
     @cached_property
     def _noise_free_whiteners(self) -> Floats:
-        density, whiteners = self.density, np.empty_like(self.whiteners)
-        for draw, theta in enumerate(self.thetas):
-            [whiteners[draw]] = density.compiled.interpolate(theta, density.points, density.profile)
-        return whiteners
+        _, _, matrices = self._prior(self.density.points)
+        to_whiteners(matrices, _INTERPOLATION_JITTER)
+        return matrices
+
+    def _prior(self, new: Floats) -> tuple[Floats, Floats, Floats]:
+        density = self.density
+        return density.compiled.prior(self.thetas, density.points, density.profile, new)
 
     def moments(self, new: Floats, *, reinterpolated: bool = False) -> tuple[Floats, Floats]:
         """The surface's mean and variance under each draw, (draw, point).
@@ -70,7 +76,6 @@ class Posterior:
         means at the evaluated points. Its mean is the same everywhere; its variance is zero
         at them.
         """
-        density = self.density
         if len(new) > 1 and len(new) * self.alphas.size > _MOST_CELLS:
             parts = [
                 self.moments(new[rows], reinterpolated=reinterpolated)
@@ -78,8 +83,7 @@ class Posterior:
             ]
             return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
         whiteners = self._noise_free_whiteners if reinterpolated else self.whiteners
-        prior = density.compiled.prior(self.thetas, density.points, density.profile, new)
-        return _conditional_moments(*prior, self.alphas, whiteners)
+        return _conditional_moments(*self._prior(new), self.alphas, whiteners)
 
     def mean(self, new: Floats) -> Floats:
         return self.weights @ self.moments(new)[0]
@@ -91,7 +95,7 @@ class Posterior:
 
     def prior_covariance(self, draw: int, a: Floats, b: Floats) -> Floats:
         density = self.density
-        _, _, [covariance] = density.compiled.prior(self.thetas[draw, None], b, density.profile, a)
+        _, _, [covariance] = density.compiled.prior(self.thetas[draw, None], a, density.profile, b)
         return covariance
 
     def explained(self, draw: int, new: Floats) -> Floats:
@@ -116,14 +120,16 @@ def _conditional_moments(
     """A normal's conditional mean and variance, (draw, point), from `CompiledProcess.prior`."""
     mean, variance = np.empty(variances.shape), np.empty(variances.shape)
     for draw in range(len(means)):
-        explained = covariances[draw] @ whiteners[draw].T
+        explained = whiteners[draw] @ covariances[draw]
+        for new in range(mean.shape[1]):
+            mean[draw, new], variance[draw, new] = means[draw], variances[draw, new]
         for i in range(len(explained)):
-            shift, drop, before = 0.0, 0.0, variances[draw, i]
-            for j in range(alphas.shape[1]):
-                shift += covariances[draw, i, j] * alphas[draw, j]
-                drop += explained[i, j] ** 2
-            mean[draw, i] = means[draw] + shift
-            variance[draw, i] = max(before - drop, _LEAST_VARIANCE * before)
+            alpha = alphas[draw, i]
+            for new in range(mean.shape[1]):
+                mean[draw, new] += alpha * covariances[draw, i, new]
+                variance[draw, new] -= explained[i, new] * explained[i, new]
+        for new in range(mean.shape[1]):
+            variance[draw, new] = max(variance[draw, new], _LEAST_VARIANCE * variances[draw, new])
     return mean, variance
 
 

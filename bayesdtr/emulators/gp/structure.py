@@ -27,20 +27,21 @@ class Structure:
 
     def __init__(self, distributions: Mapping[str, Any], kernel: Any) -> None:
         self._distributions, self._kernel = distributions, kernel
-        self._compiled: dict[int | None, CompiledProcess] = {}
+        self._compiled: dict[tuple[int | None, bool], CompiledProcess] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Compiled functions do not pickle, so a copy compiles its own."""
         return type(self), (self._distributions, self._kernel)
 
-    def compiled(self, data: Mapping[str, Any]) -> "CompiledProcess":
+    def compiled(self, data: Mapping[str, Any], latent: bool) -> "CompiledProcess":
+        """A model without `latent` noise takes half as long to compile."""
         # Only the default model leaves the number of dimensions open.
-        key = None if self is DEFAULT_STRUCTURE else data["points"].shape[1]
+        key = None if self is DEFAULT_STRUCTURE else data["points"].shape[1], latent
         if key not in self._compiled:
             make_model_cache()
             from bayesdtr.emulators.gp.compiled import compile_process
 
-            process = compile_process(data, self._distributions, self._kernel)
+            process = compile_process(data, self._distributions, self._kernel, latent)
             self._compiled.setdefault(key, process)  # another thread may have come first
         return self._compiled[key]
 
