@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from bayesdtr.emulators.multioutput import MOST_COMPONENTS, Reduction, VectorPosterior
 from bayesdtr.runtime.arrays import Floats
@@ -21,24 +21,26 @@ type Fitter = Callable[[Floats, Reduction], VectorPosterior]
 _NEGLIGIBLE = 1e-6  # of an output's SD over the runs
 _ROUNDING = 1e-12  # of an output's size
 _MOST_COMPONENTS = 3 * MOST_COMPONENTS
+_SMEARING_STEPS = 5
 
 
 @dataclass(frozen=True)
 class Link:
-    """The scale that a family is emulated on: "identity", "log" or "logit". `shift` gives 0, and
-    1 for the logit, a finite value."""
+    """The scale that a family is emulated on: "identity", "log" or "logit". `shift` gives a
+    finite value to a constant 0, and for the logit to a constant 1."""
 
     kind: str = "identity"
     shift: float = 0.0
 
     @classmethod
     def possible(cls, values: Floats) -> list["Link"]:
-        if values.min() < 0 or not values.any():
-            return [cls()]
-        links = [cls(), cls("log", _shift(values))]
-        return links + [cls("logit", _shift(np.minimum(values, 1 - values)))] * int(
-            values.max() <= 1
-        )
+        """A value that reaches an end in only some runs rules that scale out: it has no density
+        there to be judged by, and the scale would turn its kink into a cliff."""
+        links, varies = [cls()], np.ptp(values, axis=0) > 0
+        for kind, gaps in ("log", values), ("logit", np.minimum(values, 1 - values)):
+            if gaps.min() >= 0 and gaps[:, varies].all():
+                links.append(cls(kind, _shift(gaps)))
+        return links
 
     def __call__(self, values: Floats) -> Floats:
         if self.kind == "identity":
@@ -56,6 +58,16 @@ class Link:
             return np.zeros_like(values)
         slope = 1 / (values + self.shift)
         return np.log(slope if self.kind == "log" else slope + 1 / (1 - values + self.shift))
+
+    def smearing(self, values: Floats, fitted: Floats) -> Floats:
+        """What to add to each column of `fitted`, on this scale, for it to give the mean of noisy
+        `values`, which the mean of their logs does not. For logs it is Duan's (1983) estimate."""
+        added = np.zeros(values.shape[1])
+        for _ in range(_SMEARING_STEPS * (self.kind != "identity")):
+            means = self.inverse(fitted + added).clip(values.min(axis=0), values.max(axis=0))
+            weights = softmax(self.log_slope(means), axis=0)
+            added += self((weights * values).sum(axis=0)) - self((weights * means).sum(axis=0))
+        return added
 
 
 def _shift(gaps: Floats) -> float:
@@ -96,7 +108,10 @@ class Family:
         weights = np.ones(len(values))
         reduction = Reduction.principal(standard, weights, _MOST_COMPONENTS, _NEGLIGIBLE)
         shapes = {name: array.shape[1:] for name, array in outputs.items()}
-        return cls(shapes, link, center, scale, _support(values), fit(standard, reduction))
+        posterior = fit(standard, reduction)
+        fitted = center + scale * reduction.values(posterior.moments(posterior.inputs)[0])
+        center += link.smearing(values, fitted)
+        return cls(shapes, link, center, scale, _support(values), posterior)
 
     def values(self, components: Floats) -> Floats:
         linked = self.center + self.scale * self.posterior.reduction.values(components)
