@@ -30,6 +30,13 @@ def test_the_best_policy_and_the_value_of_knowing_more(tmp_path):
     assert bd.report_tables(found)["Each draw's best policy"].loc["age"].item() == "11 (8 to 14)"
 
 
+def test_a_continuous_policy_is_tailored_to_the_input_that_matters():
+    found = searched(lambda dose, peak: -((dose - peak) ** 2), {"dose": (0, 30)}, budget=900)
+    assert found.best["dose"] == pytest.approx(11, abs=0.2)
+    assert found.evppi("peak") == pytest.approx(DRAWS["peak"].var(ddof=0), rel=0.03)
+    assert np.diff(np.sort(found.policies()["dose"])).min() > 0.01
+
+
 def test_a_small_set_of_policies_is_run_whole_within_its_constraints():
     def model(age, gap, peak):
         assert age < 11

@@ -21,9 +21,13 @@ _CAUTION = 1.4  # for each degree of freedom, as plain cross-validation tends to
 _ROWS = 10_000  # at a time
 
 
+def losses(benefits: Floats) -> Floats:
+    """What each row, a draw, loses by the column that is best on average."""
+    return benefits.max(axis=1) - benefits[:, benefits.mean(axis=0).argmax()]
+
+
 def value_of_knowing(benefits: Floats) -> float:
-    """What choosing for each row, a draw, gains over choosing one column for them all."""
-    return float((benefits.max(axis=1) - benefits[:, benefits.mean(axis=0).argmax()]).mean())
+    return float(losses(benefits).mean())
 
 
 def chosen(table: pd.DataFrame, inputs: str | Sequence[str]) -> pd.DataFrame:

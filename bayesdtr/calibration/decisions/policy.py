@@ -18,7 +18,8 @@ from bayesdtr.space.space import Space
 @dataclass(frozen=True, eq=False, repr=False)
 class PolicyResult(BaseResult):
     """`idata["runs"]` holds the `policy` and net `benefit` of each run, by round and draw. In the
-    first rounds all draws share one policy, and in the rest each tries its own."""
+    first rounds all draws share one policy, and in the rest each tries its own. It also holds
+    what every draw is `emulated` to get from the best of the latter."""
 
     kind = "policy search"
     _required = ("settings", "runs", "inputs")
@@ -91,7 +92,8 @@ class PolicyResult(BaseResult):
         return float(self.optima()["gain"].mean())
 
     def evppi(self, inputs: str | Sequence[str]) -> float:
-        """The same from knowing only `inputs`, for a choice among `policies()`."""
-        benefits = self._benefits[self._ranked].T
+        """The same from knowing only `inputs`, for a choice among `policies()` and the draws' own
+        best, whose net benefits for the other draws are emulated."""
+        benefits = np.vstack([self._benefits[self._ranked], self.idata["runs/emulated"]]).T
         gains = benefits - benefits[:, :1]
         return value_of_knowing(expected_given(chosen(self.inputs, inputs), gains))

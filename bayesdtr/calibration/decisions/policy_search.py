@@ -15,9 +15,10 @@ import joblib
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.stats import norm
 
 from bayesdtr.calibration.columns import as_table, by_array, stored
+from bayesdtr.calibration.decisions.draw_surfaces import DrawSurfaces
+from bayesdtr.calibration.decisions.information import value_of_knowing
 from bayesdtr.calibration.decisions.policy import PolicyResult
 from bayesdtr.calibration.parameters.parameter_set import Constraint, ParameterSet
 from bayesdtr.calibration.result import Calibration
@@ -25,7 +26,6 @@ from bayesdtr.calibration.scheduler import design_within
 from bayesdtr.calibration.simulator.function import SEEDS
 from bayesdtr.emulators.emulator import Emulator, as_emulator
 from bayesdtr.emulators.inputs import LARGEST_NUMBER, MAX_POINTS
-from bayesdtr.emulators.multioutput import Reduction, fit_vector
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.checkpoints.folder import Checkpoint, Identity, Record, differing
 from bayesdtr.runtime.compute import Compute, as_compute, joined, run_pieces
@@ -42,7 +42,8 @@ from bayesdtr.space.design import Design, initial_points
 _ROUNDS = 50  # by default
 _SHARE_FOR_OWN = 0.2  # of the rounds, in which each draw tries a policy of its own
 _PIECE = 20  # runs that go to a worker, and to a checkpoint, together
-_CANDIDATES, _COMPONENTS = 2048, 8
+_MOST_EMULATED = 200  # policies, for the value of knowing some inputs
+_NEGLIGIBLE = 0.05  # of the value of perfect information
 _COLUMNS = ("net_benefit", "gain", "shortfall", "mcse_shortfall", "probability_best", "random_seed")
 
 
@@ -123,9 +124,10 @@ def optimize_policy(
         )
         runs.confirm()
         shared = _search_together(loop, runs, design, shared)
-        _search_apart(loop, runs, rounds - shared)
+        emulated = _search_apart(loop, runs, rounds - shared)
     benefits, dims = np.array(runs.benefits), ("round", "draw", "parameter")
     made = xr.Dataset({"policy": (dims, np.array(runs.policies)), "benefit": (dims[:2], benefits)})
+    made["emulated"] = ("candidate", "draw"), emulated
     tree = xr.DataTree.from_dict({"runs": made, "inputs": stored(inputs)})
     settings["shared_rounds"] = shared
     tree.attrs = recorded(settings=settings, notices=[])
@@ -243,10 +245,16 @@ class _Rounds:
 
 
 def _search_together(loop: Loop, runs: _Rounds, design: Floats, rounds: int) -> int:
-    """Climb the mean net benefit, and say how many rounds that took."""
+    """Climb the mean net benefit, and say how many rounds that took. A round that would only polish
+    the peak goes to where the draws' own peaks may be."""
     for step in range(rounds):
         if (point := design[step] if step < len(design) else loop.ask()) is None:
             break
+        if step >= len(design) and _is_settled(loop, runs):
+            surfaces = DrawSurfaces(loop, np.array(runs.benefits))
+            if len(surfaces.untried):
+                loop.release(point[None])
+                point = surfaces.best_for_all()
         loop.tell(point[None], runs.add(point).mean(keepdims=True))
     if not loop.succeeded.any():
         raise InputError(
@@ -256,29 +264,27 @@ def _search_together(loop: Loop, runs: _Rounds, design: Floats, rounds: int) -> 
     return len(loop.points)
 
 
-def _search_apart(loop: Loop, runs: _Rounds, rounds: int) -> None:
-    """Each draw tries the policies with the most expected improvement for it, by emulators of the
-    principal components of all the draws' net benefits."""
-    region, rng = loop.working_region(), stream(loop.seed, "own policies")
-    points, benefits = loop.points[loop.succeeded], np.array(runs.benefits)[loop.succeeded]
-    near = region.near(points[np.unique(benefits.argmax(axis=0))], _CANDIDATES, rng)
-    open_ = np.unique(np.vstack([region.cover(_CANDIDATES, rng), near]), axis=0)
-    open_ = open_[region.allows(open_) & loop.is_new(open_)]
-    if not (rounds := min(rounds, len(open_))):
-        return
-    gains, inputs = benefits - benefits.max(axis=0), loop.encoding.inputs
-    reduction = Reduction.principal(gains, np.ones(len(gains)), _COMPONENTS, 1e-6 * gains.std())
-    fit = fit_vector(
-        loop.strategy.emulator, inputs(points), gains, loop.encoding.box, reduction, None, loop.seed
-    )
-    components, variances = fit.posterior.moments(inputs(open_))
-    orders = []
-    for offset, loadings in zip(reduction.offset, reduction.basis.T, strict=True):
-        sds = np.sqrt(variances @ loadings**2) + 1e-100
-        z = ((offset + components @ loadings) / sds).clip(-1e9, 1e9)
-        orders.append(np.lexsort([-z, -sds * (norm.pdf(z) + z * norm.cdf(z))])[:rounds])
-    for rows in np.transpose(orders):
-        runs.add(open_[rows])
+def _is_settled(loop: Loop, runs: _Rounds) -> bool:
+    """Whether the latest proposal promises less than the loss from having only so many draws,
+    which for a smooth peak is the value of perfect information over their number."""
+    if not loop.succeeded.any():
+        return False
+    least = value_of_knowing(np.transpose(runs.benefits)[:, loop.succeeded]) / runs.draws
+    return loop.improvements[-1] * loop.fit.density.scale < least
+
+
+def _search_apart(loop: Loop, runs: _Rounds, rounds: int) -> Floats:
+    """Each draw tries its own most promising policies. Gives what all the draws would have had from
+    the best of those, as emulated, (policy, draw)."""
+    surfaces = DrawSurfaces(loop, np.array(runs.benefits))
+    if not (rounds := min(rounds, len(surfaces.untried))):
+        return np.empty((0, runs.draws))
+    tried = surfaces.best_for_each(rounds)
+    found = np.array([runs.add(policies) for policies in tried])
+    feasible = np.isfinite(found).all(axis=0)
+    best = tried[found.argmax(axis=0), np.arange(runs.draws)][feasible][:_MOST_EMULATED]
+    emulated = surfaces.benefits(np.unique(best, axis=0))
+    return np.minimum(emulated, np.nanmax(runs.benefits, axis=0))
 
 
 def _notices(result: PolicyResult, benefits: Floats) -> list[str]:
@@ -288,7 +294,8 @@ def _notices(result: PolicyResult, benefits: Floats) -> list[str]:
             f"{failed:,} of {benefits.size:,} runs gave no net benefit. A policy without one for "
             "any draw cannot be the best on average."
         )
-    if close := (table["shortfall"] < 2 * table["mcse_shortfall"]).sum():
+    possible_gains = 2 * table["mcse_shortfall"] - table["shortfall"]
+    if close := (possible_gains > _NEGLIGIBLE * result.evpi()).sum():
         notices.append(
             f"The best policy leads {close} of the others by under twice the Monte Carlo "
             "error. Raise max_draws to tell them apart, or choose among them on other grounds."
