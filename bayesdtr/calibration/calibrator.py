@@ -177,9 +177,9 @@ class Calibrator:
         """The columns that `tell` needs besides the parameters."""
         if len(told := self._read().told):
             return self._layout.outputs(told)
-        targets = self._setup.targets.targets
-        fitted = [x for name in targets for x in self._layout.target_columns(name)]
-        return fitted + [x for x in self._ledger.outputs if x not in (*targets, *fitted)]
+        layout, declared = self._layout, pd.DataFrame(columns=self._ledger.outputs)
+        fitted = [x for name in layout.targets.targets for x in layout.target_columns(name)]
+        return fitted + layout.untargeted(declared)
 
     @one_blas_thread()
     def result(self, *, progressbar: bool = True) -> Calibration:

@@ -13,7 +13,7 @@ from bayesdtr.calibration.columns import stored
 from bayesdtr.calibration.notices import notices_for
 from bayesdtr.calibration.parameters.parameter_set import ParameterSet
 from bayesdtr.calibration.result import Calibration
-from bayesdtr.calibration.runs.selection import Selection
+from bayesdtr.calibration.runs.selection import Selection, beyond_the_runs
 from bayesdtr.calibration.scheduler import Problem, Scheduler, lay_out
 from bayesdtr.calibration.settings import RunPlan, Sampling
 from bayesdtr.calibration.simulator.function import Run
@@ -197,7 +197,9 @@ class Campaign:
             groups["spare_runs"] = stored(spare)
         settings["design"]["points"] = sum(run.purpose.endswith("design") for run in runs)
         troubles = [*scheduler.loop.notices, *scheduler.outputs.notices][:1]
-        findings["remarks"] = [*troubles, *self.earlier.remarks, *remarks]
+        beyond = beyond_the_runs(surrogate, analysis.unit) if self.earlier.given else []
+        findings["remarks"] = [*troubles, *beyond, *self.earlier.remarks, *remarks]
+        findings["extrapolated"] = bool(beyond)
         findings |= {"runs_given": self.earlier.given, "runs_used": len(runs)}
         tree, data = xr.DataTree.from_dict(groups), problem.parameters.as_data()
         tree.attrs = recorded(settings=settings, notices=[], findings=findings, parameters=data)

@@ -248,13 +248,13 @@ class Calibration(BaseResult):
     @property
     def identifiable(self) -> bool:
         """Whether the targets are shown to leave one mode, no ridge and no direction with a
-        contraction under a half. An emulator that is still vague cannot show it."""
+        contraction under a half. An emulator that is vague, or extrapolates, cannot show it."""
         single = len(self.modes) == 1 and self.ridges.empty
         if "directions" not in self.findings:  # format 1 gives the verdict that it was saved with
             return single
         settled = self.findings["emulator_error"] <= LARGEST_EMULATOR_ERROR
         contracted = (self.directions.index >= LEAST_CONTRACTION).all()
-        return bool(single and settled and contracted)
+        return bool(single and settled and contracted and not self.findings.get("extrapolated"))
 
     def draws(self) -> pd.DataFrame:
         """A row for each of `sets`, with its scalar decision outputs, for sensitivity analysis."""
@@ -310,7 +310,8 @@ class Calibration(BaseResult):
         outputs, scalars = self.decision_outputs, self.scalar_outputs
         for name in (cost, effect):
             if name not in scalars:
-                hint = suggest(name, scalars) if scalars else "The model returned none."
+                by_strategy = "To compare strategies that each have one, use bd.cost_effectiveness."
+                hint = by_strategy if name in outputs or not scalars else suggest(name, scalars)
                 raise InputError(f"{name!r} is not a decision output of one number. {hint}")
         if not (gain := float(outputs[effect].mean())):
             raise InputError(f"The mean of {effect!r} is zero, so there is no ratio.")

@@ -215,8 +215,14 @@ def tell(
 def check(spec: SpecName) -> None:
     """Check a spec and its data, without searching, compiling or running a model."""
     with _plain_errors():
-        _read(find_spec(spec), check=True)
-        say(f"{spec} is ready to run.")
+        from bayesdtr.spec.reading import is_by_hand, read_calibrator
+
+        if is_by_hand(path := find_spec(spec)):
+            read_calibrator(path, None)
+            say(f"{spec} is ready for ask and tell. To run it, add the keys 'model' and 'budget'.")
+        else:
+            _read(path, check=True)
+            say(f"{spec} is ready to run.")
 
 
 @app.command()

@@ -85,15 +85,18 @@ def calibration_job(content: dict[str, Any], source: Source) -> Job:
     return _JobOnFiles("calibrate", arguments, [account], edits)
 
 
-def calibrator_of(content: dict[str, Any], source: Source, **more: Any) -> "bd.Calibrator":
-    """For `ask` and `tell`, which never run a model and have no budget."""
+def calibrator_of(
+    content: dict[str, Any], source: Source, *, check: bool = False, **more: Any
+) -> "bd.Calibrator":
+    """For `ask` and `tell`, which never run a model and have no budget. A `check` runs none of the
+    user's files."""
     arguments = _arguments({"model": None, "budget": 0} | content, source, stochastic=bool)
     model, runs = arguments["model"], arguments.get("runs")
     if isinstance(model, ModelFile):
         arguments.setdefault("stochastic", "random_seed" in model.checked(arguments["parameters"]))
     elif model:
         arguments.setdefault("stochastic", model.stochastic)
-    arguments["targets"] = _with_own_targets(arguments["targets"])
+    arguments["targets"] = (_with_stand_ins if check else _with_own_targets)(arguments["targets"])
     shared = {key: x for key, x in arguments.items() if key in keys_of(bd.Calibrator)}
     calibrator = bd.Calibrator(**shared, **more)
     if runs is not None:
@@ -106,6 +109,13 @@ def _with_own_targets(targets: dict[str, Any]) -> dict[str, Any]:
     return targets | {
         n: bd.targets.Custom(x.observed, x.log_likelihood.load()) for n, x in own.items()
     }
+
+
+def _with_stand_ins(targets: dict[str, Any]) -> dict[str, Any]:
+    own = {name: x for name, x in targets.items() if isinstance(x, _CustomOnFile)}
+    for target in own.values():
+        target.log_likelihood.definition()
+    return targets | {name: bd.targets.Normal(x.observed, 1) for name, x in own.items()}
 
 
 def _read_parameter(given: Any) -> Any:
@@ -158,12 +168,8 @@ class _JobOnFiles(Job):
         )
 
     def check(self) -> None:
-        model, targets = self.arguments["model"], dict(self.arguments["targets"])
+        model, targets = self.arguments["model"], _with_stand_ins(self.arguments["targets"])
         if isinstance(model, ModelFile):
             seeded = "random_seed" in model.checked(self.arguments["parameters"])
             model = (lambda random_seed, **_: {}) if seeded else (lambda **_: {})
-        for name, target in targets.items():
-            if isinstance(target, _CustomOnFile):
-                target.log_likelihood.definition()
-                targets[name] = bd.targets.Normal(target.observed, 1)
         Job.check(replace(self, arguments=self.arguments | {"model": model, "targets": targets}))

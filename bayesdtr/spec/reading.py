@@ -48,14 +48,22 @@ def read_analysis(path: Path, *, check: bool = False) -> Analysis:
     return Analysis(source, running, job)
 
 
-def read_calibrator(path: Path, folder: Path) -> "bd.Calibrator":
+def is_by_hand(path: Path) -> bool:
+    """Whether it is a calibration that only `ask` and `tell` can take."""
+    with located(str(path)):
+        keys = read_source(path).content.keys()
+    return "targets" in keys and "model" not in keys and not keys >= {"runs", "budget"}
+
+
+def read_calibrator(path: Path, folder: Path | None) -> "bd.Calibrator":
+    """With no `folder`, it serves only to check the spec."""
     with located(str(path)):
         source = read_source(path)
         content = dict(source.content)
         if "targets" not in content:
             raise InputError("ask and tell need the spec of a calibration, with its [targets].")
         seed = _take_running(content, source).random_seed
-        return calibrator_of(content, source, folder=folder, random_seed=seed)
+        return calibrator_of(content, source, check=not folder, folder=folder, random_seed=seed)
 
 
 def _take_running(content: dict[str, Any], source: Source) -> Running:

@@ -66,6 +66,13 @@ def test_runs_that_all_miss_the_targets_are_no_poor_fit():
     assert "only the best of the runs" in notice
 
 
+def test_draws_beyond_all_the_runs_are_noticed():
+    runs = space_filling(60)
+    result = fitted(runs[runs["b"] > 0.6])
+    assert any("beyond the range of the runs, most often in b" in x for x in result.notices)
+    assert not result.identifiable
+
+
 def test_of_many_runs_the_informative_are_used(monkeypatch):
     monkeypatch.setattr("bayesdtr.calibration.runs.selection._FEWEST", 60)
     result = fitted(space_filling(20_000))
@@ -98,6 +105,8 @@ def test_runs_come_back_shuffled_in_part_failed_and_rounded():
         (lambda x: x.assign(**{"y[2]": 1}), r"unknown column 'y\[2\]'"),
         (lambda x: x.assign(gian=1), "unknown column 'gian'"),
         (lambda x: x.assign(gain="high"), "Row 1 holds 'high'"),
+        (lambda x: x.assign(gain=x["gain"].drop(3)), "Row 4 has no number for 'gain'"),
+        (lambda x: x.rename(columns={"y[0]": "y[15]", "y[1]": "y[5]"}), "no labels to match"),
         (lambda x: x.assign(a=np.nan), "Row 1 is empty"),
         (lambda x: x.assign(gain=x["gain"] * 1.001), "told twice"),
         (lambda x: x.assign(random_seed=1), "deterministic"),
@@ -134,6 +143,16 @@ def test_labelled_columns_follow_the_target():
     assert calibrator.runs["loss"].item() == 0
 
 
+@pytest.mark.parametrize(
+    ("values", "outputs"),
+    [({"y[5]": 0.9, "y[15]": 0.3}, []), ({"y[gap]": 0.3, "y[sum]": 0.9}, ["y[sum]", "y[gap]"])],
+)
+def test_a_target_without_labels_takes_a_known_order(values, outputs):
+    calibrator = bd.Calibrator(PARAMETERS, TARGETS, outputs=outputs)
+    calibrator.tell([{"a": 0.6, "b": 0.3} | values])
+    assert calibrator.runs["loss"].item() == 0
+
+
 def test_a_folder_outlasts_a_tell_that_dies(tmp_path, monkeypatch):
     def opened():
         return bd.Calibrator(PARAMETERS, TARGETS, stochastic=True, folder=tmp_path, outputs="gain")
@@ -158,6 +177,7 @@ def test_batches_go_through_csv_files(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "spec.toml").write_text(SPEC)
+    assert "ready for ask and tell" in command("check")
     for _ in range(2):
         command("ask", "--count", "8", "--overwrite")
         batch = pd.read_csv("batch.csv", keep_default_na=False)

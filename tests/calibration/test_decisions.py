@@ -55,12 +55,43 @@ def test_evppi_finds_curves_and_interactions():
         ({"cost": [1, None], "effect": [1, 2]}, "Draw 2"),
         ({"cost": [1, 2], "effect": [1, 2], "arm": ["a", "b"]}, "rename it 'strategy'"),
         ({"cost[a]": [1, 2], "cost[b]": 1, "effect[a]": 1, "effect[c]": 1}, "both for each"),
-        ({"cost": [1, 2, 3], "effect": 1, "strategy": ["a", "b", "a"]}, "Draw 2"),
+        ({"cost": [1, 2, 3], "effect": 1, "strategy": ["a", "b", "a"]}, "Draw 2 has nan"),
+        ({"cost": 1, "effect": 1, "strategy": list("aabb"), "sim": [1, 2, 2, 1]}, "'sim' in"),
     ],
 )
 def test_a_bad_table_is_refused(columns, message):
     with pytest.raises(bd.InputError, match=message):
         bd.cost_effectiveness(pd.DataFrame(columns))
+
+
+def test_a_long_table_keeps_its_other_columns():
+    columns = {"strategy": list("abba"), "draw": [1, 2, 1, 2], "p": [5, 6, 5, 6]}
+    table = pd.DataFrame(columns | {"cost": [1, 2, 3, 4], "effect": 0, "price": [7, 8, 9, 7]})
+    analysis = bd.cost_effectiveness(table)
+    assert analysis.inputs.to_dict("list") == {"p": [5, 6], "price[a]": [7, 7], "price[b]": [9, 8]}
+    assert (analysis.evpi(1), analysis.mcse_evpi(1)) == pytest.approx((1, 1))
+
+
+def test_noisy_outputs_are_emulated_by_their_means():
+    """The geometric mean of the cost is 16% too low."""
+
+    def model(p, random_seed):
+        rng = np.random.default_rng(random_seed)
+        return {"y": p, "cost": np.exp(9 * p) * rng.lognormal(-0.18, 0.6)}
+
+    runs = [{"p": p, "random_seed": i} | model(p, i) for i, p in enumerate(np.linspace(0, 1, 150))]
+    targets, given = {"y": bd.targets.Normal(0.5, se=0.2)}, {"runs": runs, "outputs": "cost"}
+    draws = bd.calibrate(None, {"p": (0, 1)}, targets, budget=0, **given, **QUICK).draws()
+    assert (draws["cost"] / np.exp(9 * draws["p"])).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_an_output_that_is_often_zero_keeps_its_size():
+    def model(p):
+        return {"y": p, "overflow": 1e4 * np.maximum(p - 0.3, 0)}
+
+    targets = {"y": bd.targets.Binomial(60, n=200)}
+    draws = bd.calibrate(model, {"p": (0, 1)}, targets, budget=20, **QUICK).draws()
+    assert np.allclose(draws["overflow"].mean(), model(draws["p"])["overflow"].mean(), rtol=0.05)
 
 
 def strategies(p, shift, price):

@@ -7,10 +7,16 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.stats import sem
 
 from bayesdtr.calibration.columns import stored, unstored
 from bayesdtr.calibration.decisions.frontier import frontier
-from bayesdtr.calibration.decisions.information import chosen, expected_given, value_of_knowing
+from bayesdtr.calibration.decisions.information import (
+    chosen,
+    expected_given,
+    losses,
+    value_of_knowing,
+)
 from bayesdtr.calibration.decisions.outcomes import Named, read_outcomes
 from bayesdtr.calibration.result import Calibration
 from bayesdtr.runtime.arrays import Floats
@@ -162,8 +168,12 @@ class CostEffectiveness(BaseResult):
         """The expected value of perfect information: a number, or a Series for several."""
         return self._at(thresholds, "evpi", lambda x: value_of_knowing(self._benefits(x)))
 
+    def mcse_evpi(self, thresholds: Any = None) -> Any:
+        """Its Monte Carlo error, were the draws independent. More draws shrink it."""
+        return self._at(thresholds, "mcse_evpi", lambda x: float(sem(losses(self._benefits(x)))))
+
     def evppi(self, inputs: str | Sequence[str], thresholds: Any = None) -> Any:
-        """The same, of learning only `inputs`, all together."""
+        """The value of learning only `inputs`, all together."""
         table, count = chosen(self.inputs, inputs), len(self.strategies)
         both = [x - x[:, :1] for x in map(self._values, ("cost", "effect"))]
         cost, effect = np.hsplit(expected_given(table, np.hstack(both)), [count])

@@ -56,11 +56,20 @@ def _wide(table: pd.DataFrame, *names: Named) -> pd.DataFrame:
     index = pd.MultiIndex.from_arrays([draw, labels])
     if index.has_duplicates or draw.isna().any() or table["strategy"].isna().any():
         raise InputError("Each row needs a draw and a strategy, and no two rows may share both.")
-    cells = table[plain].set_axis(index).unstack()
-    outcomes = {f"{name}[{x}]": cells[name, x] for name in plain for x in labels.unique()}
-    rest = table.drop(columns=[*plain, "strategy", "draw"], errors="ignore").groupby(draw)
-    shared = rest.first().loc[:, (rest.nunique() <= 1).all()]
-    return shared.assign(**outcomes).reset_index(drop=True)
+    rest = table.drop(columns=["strategy", "draw"], errors="ignore")
+    differs = (rest.groupby(draw).nunique() > 1).any() | rest.columns.isin(plain)
+    cells = rest.loc[:, differs].set_axis(index).unstack()
+    for name in rest.columns[differs].difference(plain) if "draw" not in table else ():
+        if len({frozenset(values.dropna()) for _, values in cells[name].items()}) == 1:
+            raise InputError(
+                f"Each strategy has the same values of {name!r} in another order, so its rows "
+                "cannot be paired by position. Give the column that numbers the draws the name "
+                "'draw'."
+            )
+    own = {
+        f"{name}[{x}]": cells[name, x] for name in rest.columns[differs] for x in labels.unique()
+    }
+    return rest.loc[:, ~differs].groupby(draw).first().assign(**own).reset_index(drop=True)
 
 
 def _columns(table: pd.DataFrame, setting: str, named: Named) -> dict[str | None, str]:
@@ -90,7 +99,7 @@ def _from_table(
     values = table[used].apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
     for row, column in np.argwhere(~np.isfinite(values))[:1]:
         raise InputError(
-            f"Draw {row + 1} has {table[used[column]].iloc[row]!r} for {used[column]!r}. Every "
+            f"Draw {row + 1} has {table[used[column]].tolist()[row]!r} for {used[column]!r}. Every "
             "draw needs a cost and an effect for each strategy."
         )
     parts, incremental = np.hsplit(values, 2), None in costs

@@ -49,7 +49,7 @@ class Ledger:
                 "The runs have a random_seed, but the model is taken to be deterministic. Declare "
                 "it stochastic, or remove that column."
             )
-        self._check_columns(new)
+        self._check_columns(given, new, vouched)
         asked = self.asked.copy()
         if len(asked):
             self._recognize(new, asked, given.get("run"))
@@ -57,21 +57,29 @@ class Ledger:
         together = pd.concat([self.told, new], ignore_index=True)
         return replace(self, told=self._each_once(together), asked=asked)
 
-    def _check_columns(self, new: pd.DataFrame) -> None:
+    def _check_columns(
+        self, given: pd.DataFrame, new: pd.DataFrame, vouched: Collection[str]
+    ) -> None:
         """Successful runs have the declared outputs, and all have the same ones."""
         layout = self.layout
-        if not layout.failed(new).all():
-            present = [*(columns := layout.outputs(new)), *by_array(columns)]
+        if (good := ~layout.failed(new)).any():
+            present = [*(columns := layout.outputs(new)), *by_array(columns), *given]
             for name in [x for x in self.outputs if x not in present]:
                 raise InputError(
                     f"outputs names {name!r}, but the runs have no such output. "
                     + suggest(name, columns)
                 )
+        for name in [x for x in layout.untargeted(new) if x not in vouched]:
+            for row in np.flatnonzero(good & ~np.isfinite(new[name]))[:1]:
+                raise InputError(
+                    f"Row {row + 1} has no number for {name!r}. Fill it in, or say in a column "
+                    "'error' why that run failed."
+                )
         if len(self.told) and not layout.failed(self.told).all():
             known = layout.outputs(self.told)
             for name in [x for x in layout.outputs(new) if x not in known]:
                 raise InputError(f"Earlier runs had no column {name!r}. {suggest(name, known)}")
-            for name in [x for x in known if x not in new and not layout.failed(new).all()]:
+            for name in [x for x in known if x not in new and good.any()]:
                 raise InputError(f"The runs have no column {name!r}, as earlier ones had. Add it.")
 
     def _recognize(self, new: pd.DataFrame, asked: pd.DataFrame, numbers: pd.Series | None) -> None:

@@ -7,14 +7,14 @@ import pandas as pd
 
 from bayesdtr.calibration.runs.table import RunLayout
 from bayesdtr.calibration.simulator.function import Run
+from bayesdtr.calibration.surrogate.surrogate import Surrogate
 from bayesdtr.runtime.arrays import Floats, Integers
 from bayesdtr.runtime.seeds import stream
 
 _FEWEST, _EACH, _MOST = 300, 30, 1000  # runs, and runs for each parameter
 _SHARE_ANYWHERE = 0.2
-_FLATTENING = (
-    4  # of the log likelihood, so that the chosen runs spread twice as far as the posterior
-)
+_FLATTENING = 4  # of the log density, so that runs spread twice as far as the posterior
+_LARGEST_SHARE_BEYOND = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,21 @@ def select(layout: RunLayout, table: pd.DataFrame, seed: int) -> Selection:
         )
     runs = layout.as_runs(table.iloc[rows], points[rows])
     return Selection(runs, table.drop(table.index[rows]), remarks)
+
+
+def beyond_the_runs(surrogate: Surrogate, unit: Floats) -> list[str]:
+    """A remark if most draws, in the `unit` cube, lie outside the range of the successful runs.
+    The emulators understate their error there, and runs that were given may lie anywhere."""
+    space = surrogate.parameters.space
+    runs, draws = surrogate.points[surrogate.succeeded], space.from_unit(unit)
+    outside = (draws < runs.min(axis=0)) | (draws > runs.max(axis=0))
+    if (share := outside.any(axis=1).mean()) <= _LARGEST_SHARE_BEYOND:
+        return []
+    return [
+        f"{share:.0%} of the draws lie beyond the range of the runs, most often in "
+        f"{space.names[outside.sum(axis=0).argmax()]}. They are extrapolated, and may be far off. "
+        "Add runs there, with a budget or with bd.Calibrator."
+    ]
 
 
 def _informative(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import reprlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from bayesdtr.calibration.simulator.function import Run
 from bayesdtr.calibration.targets.labels import Labels, label_text, labels_of, value_labels
 from bayesdtr.calibration.targets.target_set import TargetSet, is_storable
 from bayesdtr.runtime.arrays import Booleans, Floats
-from bayesdtr.runtime.errors import InputError, located, suggest
+from bayesdtr.runtime.errors import InputError, located
 from bayesdtr.space.parameters import Choice
 
 ABOUT = {"random_seed": math.nan, "purpose": "given", "seconds": math.nan, "error": ""}
@@ -35,6 +36,9 @@ class RunLayout:
 
     def outputs(self, table: pd.DataFrame) -> list[str]:
         return list(table.columns.difference([*self.inputs(table), *ABOUT, *_IGNORED], sort=False))
+
+    def untargeted(self, table: pd.DataFrame) -> list[str]:
+        return [x for x in self.outputs(table) if not by_array([x]).keys() & self.targets.targets]
 
     def target_columns(self, name: str) -> list[str]:
         target = self.targets.targets[name]
@@ -59,7 +63,7 @@ class RunLayout:
         columns: dict[str, Any] = {}
         for name, item in self.parameters.reported.parameters.items():
             if name not in table:
-                raise InputError(f"The runs have no column {name!r}. {suggest(name, table)}")
+                raise InputError(self._lacking(name, table))
             with located(f"The column {name!r}"):
                 own = table[name]
                 own = _options(item, own) if isinstance(item, Choice) else _numbers(own)
@@ -80,6 +84,11 @@ class RunLayout:
         blanks |= dict.fromkeys(wanted, math.nan)
         return pd.DataFrame(columns | {n: x for n, x in blanks.items() if n not in columns})
 
+    def _lacking(self, column: str, table: pd.DataFrame) -> str:
+        others = self.untargeted(table)
+        hint = f", or rename one of {reprlib.repr(others)}" * bool(others)
+        return f"The runs have no column {column!r}. Add it{hint}."
+
     def _sources(
         self, table: pd.DataFrame, failed: pd.Series, declared: Collection[str]
     ) -> dict[str, str]:
@@ -87,10 +96,9 @@ class RunLayout:
         arrays, found = by_array(self.outputs(table)), dict[str, str]()
         for name in self.targets.targets:
             if name in arrays:
-                found |= self._target_sources(name, arrays.pop(name))
+                found |= self._target_sources(name, arrays.pop(name), declared)
             elif not failed.all():
-                first = self.target_columns(name)[0]
-                raise InputError(f"The runs have no column {first!r}. {suggest(first, table)}")
+                raise InputError(self._lacking(self.target_columns(name)[0], table))
         for name, columns in arrays.items():
             unnamed = name.startswith("Unnamed: ") or (None in columns and len(columns) > 1)
             if unnamed or not is_storable(name) or name in self.parameters.names:
@@ -107,9 +115,11 @@ class RunLayout:
             )
         return found
 
-    def _target_sources(self, name: str, given: Mapping[str | None, str]) -> dict[str, str]:
-        """By label; or else by number, from 0 or from 1; or else in order, if the target has no
-        labels to follow."""
+    def _target_sources(
+        self, name: str, given: Mapping[str | None, str], declared: Collection[str]
+    ) -> dict[str, str]:
+        """By label; or else by number, from 0 or from 1. A target with no labels also takes columns
+        in the order that is `declared`, or in their own if their keys are rising numbers."""
         wanted, own = self.target_columns(name), list(given.values())
         numbered = [[f"{name}[{i + first}]" for i in range(len(wanted))] for first in (0, 1)]
         for order in wanted, *numbered:
@@ -117,7 +127,15 @@ class RunLayout:
                 return dict(zip(wanted, order, strict=True))
         labelled = value_labels(self.targets.targets[name].labels)
         if len(own) == len(wanted) and not labelled and not set(own) & set(numbered[0]):
-            return dict(zip(wanted, own, strict=True))
+            if len(order := [*dict.fromkeys(x for x in declared if x in own)]) == len(own):
+                return dict(zip(wanted, order, strict=True))
+            keys = pd.to_numeric(pd.Series(list(given)), errors="coerce")
+            if len(own) == 1 or keys.is_monotonic_increasing:
+                return dict(zip(wanted, own, strict=True))
+            raise InputError(
+                f"The target {name!r} has no labels to match {reprlib.repr(own)} with. List those "
+                "columns in outputs=, in the order of the target's values."
+            )
         unknown, missing = [x for x in own if x not in wanted], [x for x in wanted if x not in own]
         fault = f"no column {missing[0]!r}" if missing else f"the unknown column {unknown[0]!r}"
         raise InputError(

@@ -87,6 +87,12 @@ def _summary(result: Calibration) -> Blocks:
     yield Paragraph(f"{loss}.", "lead")
     rows = [_summary_row(row, result) for row in result.summary(CI_PROB).itertuples()]
     yield Table(["", "Best fit", "Mean", "SD", _range(result)], rows, _sets(result))
+    if arrays := [str(x) for x in result.decision_outputs if x not in result.scalar_outputs]:
+        yield Paragraph(
+            f"Outputs of several values ({plain(arrays)}) are in decision_outputs. If those are "
+            "by strategy, bd.cost_effectiveness compares them.",
+            "aside",
+        )
     yield from attention(result.notices)
 
 

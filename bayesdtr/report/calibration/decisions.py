@@ -71,10 +71,11 @@ def describe(analysis: CostEffectiveness) -> Blocks:
 def _doubt(analysis: CostEffectiveness, stated: float | None) -> Blocks:
     yield Heading("By threshold")
     thresholds = np.unique([*analysis.thresholds[::20], stated or 0])
-    shares = analysis.acceptability(thresholds)
-    header = ["Threshold", "Best on average", "Probability best", "EVPI"]
+    shares, most = analysis.acceptability(thresholds), analysis.evpi(thresholds).max()
+    header = ["Threshold", "Best on average", "Probability best", "EVPI", "Its Monte Carlo error"]
     rows = [
-        [number(x), best := analysis.best(x), percent(shares.at[x, best]), number(analysis.evpi(x))]
+        [number(x), best := analysis.best(x), percent(shares.at[x, best])]
+        + [number(value(x), most) for value in (analysis.evpi, analysis.mcse_evpi)]
         + [percent(analysis.emulator_share(x))] * analysis.emulated
         for x in thresholds
     ]

@@ -120,32 +120,64 @@ def many_runs(seeds: range) -> None:
 
 
 def acceptability(seeds: range, budget: int = 100) -> None:
-    """Against the cohort model on a hundred times as many exact draws. Errors are the worst
-    over the thresholds at which the exact acceptability is from 10% to 90%."""
+    """Against the cohort model on 200,000 exact draws, at the thresholds where its acceptability is
+    10%, 20% and so on. The other rows set the errors' causes apart."""
     names, cohort = ("extra_cost", "life_years_gained"), CASES["sick_sicker"]
+
+    def outcomes(sets) -> np.ndarray:
+        outputs = cohort.model(**{name: np.asarray(sets[name]) for name in cohort.parameters})
+        return np.array([outputs[name] for name in names])
+
     sets, weights = exact_posterior(cohort)
-    rows = np.random.default_rng(0).choice(len(weights), 100 * budget, p=weights)
-    outputs = cohort.model(**{name: x[rows] for name, x in sets.items()})
-    exact = bd.cost_effectiveness(pd.DataFrame({name: outputs[name] for name in names}), *names)
-    thresholds = np.quantile(outputs[names[0]] / outputs[names[1]], np.linspace(0.1, 0.9, 9))
+    cost, effect = np.hstack(
+        [outcomes(x) for _, x in pd.DataFrame(sets).groupby(lambda i: i // 20_000)]
+    )
+    thresholds = np.quantile(
+        cost / effect, np.arange(1, 10) / 10, weights=weights, method="inverted_cdf"
+    )
+    gains = thresholds[:, None] * effect - cost
+    shares, values = (gains > 0) @ weights, gains.clip(0) @ weights - (gains @ weights).clip(0)
+
+    def errors(draws) -> dict:
+        ours = bd.cost_effectiveness(draws, *names)
+        gaps = (ours.acceptability(thresholds)["intervention"] - shares).abs()
+        ratios = (ours.evpi(thresholds) / values - 1).abs()
+        return {"acceptability": gaps.max(), "EVPI": ratios.max(), "at 50%": ratios.iloc[4]}
+
     for name in "sick_sicker", "microsimulation":
+        rows, case = {}, CASES[name]
         for seed in seeds:
-            case = CASES[name]
             result = bd.calibrate(
-                case.model, case.parameters, case.targets, budget=budget,
-                sampling=bd.Sampling(noise="simulation"), random_seed=seed, progressbar=False,
+                case.model, case.parameters, case.targets, budget=budget, random_seed=seed,
+                sampling=bd.Sampling(draws=5000, noise="simulation"), progressbar=False,
             )  # fmt: skip
-            ours = bd.cost_effectiveness(result, *names)
-            gap = (
-                (ours.acceptability(thresholds) - exact.acceptability(thresholds)).abs().max().max()
-            )
-            errors = (ours.evpi(thresholds) / exact.evpi(thresholds) - 1).abs()
-            print(
-                f"{name}, seed {seed}: acceptability {gap:.3f}, EVPI {errors.max():.1%} "
-                f"({errors.iloc[4]:.1%} at the middle), emulators' share "
-                f"{ours.emulator_share(thresholds[4]):.1%}",
-                flush=True,
-            )
+            draws = result.draws()
+            rows["20,000 draws", seed] = errors(result)
+            rows["4,000 draws", seed] = errors(draws[::5])
+            truth = dict(zip(names, outcomes(draws), strict=True))
+            rows["the cohort model on the 20,000", seed] = errors(draws.assign(**truth))
+            if case.expectation:
+                ideal = ideal_draws(case, result.run_table(), pd.DataFrame(sets), weights, seed)
+                rows["an ideal emulator", seed] = errors(ideal)
+        table = pd.DataFrame(rows).T.groupby(level=0)
+        print(name, table.agg(["median", "max"]).round(3).to_string(), sep="\n")
+        print(table.apply(lambda x: (x <= [0.03, 0.1, 0.1]).sum()).add_suffix(" met"), flush=True)
+
+
+def ideal_draws(case: Case, runs: pd.DataFrame, sets: pd.DataFrame, weights, seed: int):
+    """What the runs' noise alone does. This emulator knows the expected outputs but for a linear
+    term, which it fits to the runs that the search chose."""
+    rng, runs = np.random.default_rng(seed), runs[runs["purpose"] != "design"]
+    sets = sets.sample(60_000, weights=weights, replace=True, random_state=rng)
+    known, seen = (case.expectation(**{n: x[n].to_numpy() for n in sets}) for x in (sets, runs))
+    terms, fitted = (np.column_stack([np.ones(len(x)), x[list(sets)]]) for x in (sets, runs))
+    outputs = {}
+    for name, expected in seen.items():
+        noise = runs.filter(regex=f"^{name}").to_numpy().reshape(expected.shape) - expected
+        outputs[name] = known[name] + terms @ np.linalg.lstsq(fitted, noise)[0]
+    rises = sum(x.loss(outputs[n]) - x.loss(known[n]) for n, x in case.targets.items())
+    table = pd.DataFrame({name: x for name, x in outputs.items() if name not in case.targets})
+    return table.sample(len(table), weights=np.exp(-rises / 2), replace=True, random_state=rng)
 
 
 def policies(seeds: range) -> None:
