@@ -78,7 +78,7 @@ def describe_curve(curve: BudgetCurve, study: Study | None = None) -> Blocks:
         ]
         for (budget, result), row in zip(results.items(), summary.itertuples(), strict=True)
     ]
-    value = "Value, corrected" if corrected else "Estimate (optimistic)"
+    value = _value_title(curve) if corrected else "Estimate (optimistic)"
     title = (
         f"Mean {described['outcome']} ({studies.better(described)}) under the best regime "
         f"within each budget for the {curve.quantity}"
@@ -106,13 +106,25 @@ def describe_curve(curve: BudgetCurve, study: Study | None = None) -> Blocks:
     yield from emulators.settings_section(curve, "constraints")
 
 
+def _is_posterior(result: Result | BudgetCurve) -> bool:
+    return result.about("settings")["estimator"]["name"] == "bayesian_gformula"
+
+
+def _value_title(result: Result | BudgetCurve) -> str:
+    return "Value" if _is_posterior(result) else "Value, corrected"
+
+
 def _value_and_gains(result: Result) -> Blocks:
     study = result.about("study")
     median, interval = wording.summary_of(result.idata["posterior"]["value"].values)
+    standing = (
+        "This is its posterior under the model, whose priors alone guard against a lucky winner."
+        if _is_posterior(result)
+        else "This is corrected for the regime's having been chosen on the same data."
+    )
     yield Paragraph(
         f"Mean {study['outcome']} under this regime: {median} ({INTERVAL} {interval}); "
-        f"{studies.better(study)}. This is corrected for the regime's having been chosen on the "
-        "same data.",
+        f"{studies.better(study)}. {standing}",
         "lead",
     )
     yield (
@@ -198,7 +210,7 @@ def _doses(result: Result) -> Blocks:
 
 def _posterior(result: Result) -> Blocks:
     table = result.summary(CI_PROB)
-    names = {"value": "Value, corrected", "apparent_value": "Apparent value (optimistic)"}
+    names = {"value": _value_title(result), "apparent_value": "Apparent value (optimistic)"}
     names |= {
         f"gain[{name}]": f"Gain over {regimes.in_words(result, name)}"
         for _, name in result.differences()
@@ -214,13 +226,17 @@ def _posterior(result: Result) -> Blocks:
         for key, row in table.loc[list(names)].iterrows()
     ]
     yield Table(["", "Median", INTERVAL, "Monte Carlo error", "Recommended"], rows, "Posterior")
+    source = (
+        "draws of the model's posterior, each with Dirichlet weights on the patients and"
+        if _is_posterior(result)
+        else "replicates of the Bayesian bootstrap, each with"
+    )
     yield Paragraph(
         "The apparent value is the height of the estimated peak. Choosing the best of many noisy "
-        "estimates makes it too favourable: report the corrected value. Intervals are "
-        f"equal-tailed, from {result.about('settings')['replicates']:,} replicates of the "
-        "Bayesian bootstrap, each with a whole search of its own. The Monte Carlo error is the "
-        "largest for the median and the interval's ends; more replicates shrink it. A gain's "
-        "interval is widened where few patients carry it.",
+        "estimates makes it too favourable: report the value above it. Intervals are "
+        f"equal-tailed, from {result.about('settings')['replicates']:,} {source} a whole search "
+        "of its own. The Monte Carlo error is the largest for the median and the interval's ends; "
+        "more replicates shrink it.",
         "aside",
     )
     if "probability" in table:

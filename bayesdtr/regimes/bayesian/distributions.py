@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.continuous import TruncatedNormalRV
 from pymc.distributions.mixture import _HurdleRV
 from pymc.distributions.moments.means import mean
 from pymc.distributions.truncated import TruncatedRV
@@ -28,6 +29,10 @@ def expectation(variable: Any) -> TensorVariable:
     if isinstance(op, CategoricalRV):
         chances = variable.owner.inputs[-1]
         return (chances * pt.arange(chances.shape[-1])).sum(axis=-1)
+    if isinstance(op, TruncatedNormalRV):
+        centre, scale, *ends = parts = _with_finite_ends(variable)
+        low, high = (pt.exp(pm.TruncatedNormal.logp(end, *parts)) for end in ends)
+        return centre + scale**2 * (low - high)
     if isinstance(op, _HurdleRV):
         weights, _, positive = op.dist_params(variable.owner)
         if not isinstance(positive.owner.op, TruncatedRV):
@@ -35,6 +40,13 @@ def expectation(variable: Any) -> TensorVariable:
         counts = positive.owner.op.base_rv_op.make_node(*positive.owner.inputs[:-2]).outputs[1]
         return weights[..., 1] * mean(counts) / -pt.expm1(pm.logp(counts, 0))
     return mean(variable)
+
+
+def _with_finite_ends(variable: Any) -> tuple[Any, ...]:
+    """A truncated normal's parameters. PyMC's quantiles are NaN if an end is an infinite array."""
+    centre, scale, low, high = variable.owner.op.dist_params(variable.owner)
+    inside = pt.clip(centre, low, high)
+    return centre, scale, pt.maximum(low, inside - 9 * scale), pt.minimum(high, inside + 9 * scale)
 
 
 def _inverted(variable: Any, noise: TensorVariable) -> tuple[TensorVariable, Needs]:
@@ -47,6 +59,8 @@ def _inverted(variable: Any, noise: TensorVariable) -> tuple[TensorVariable, Nee
     if isinstance(op, CategoricalRV):
         [chances] = op.dist_params(variable.owner)
         return (pt.cumsum(chances, axis=-1)[..., :-1] < noise[:, None]).sum(axis=-1), "uniform"
+    if isinstance(op, TruncatedNormalRV):
+        return pm.TruncatedNormal.icdf(noise, *_with_finite_ends(variable)), "uniform"
     return pm.icdf(variable, noise), "uniform"
 
 

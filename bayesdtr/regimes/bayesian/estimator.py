@@ -13,8 +13,9 @@ import xarray as xr
 from joblib import hash as fingerprint
 
 from bayesdtr.emulators.gp.compiled import PYTENSOR_LOCK
-from bayesdtr.regimes.bayesian import draws, rows
+from bayesdtr.regimes.bayesian import draws
 from bayesdtr.regimes.bayesian.bambi_node import bambi_models, is_bambi
+from bayesdtr.regimes.bayesian.frozen_terms import refuse_frozen
 from bayesdtr.regimes.bayesian.pymc_nodes import ModelReader
 from bayesdtr.regimes.estimators import DoublyRobust
 from bayesdtr.regimes.estimators.base import Estimator, ModelCheck, Replicates, StudyLike
@@ -138,9 +139,7 @@ def _unchecked_timing(simulation: Simulation, timeline: Timeline) -> list[str]:
     trusted = [x for x in read if x in simulation.fixed and timeline.stage_of(x) is None]
     for name in [] if timeline.cohort else trusted:
         if not timeline.table.is_text(name):
-            rows.refuse_hidden(
-                f"the column {name!r}", timeline.table[name], timeline.first, timeline
-            )
+            refuse_frozen(f"the column {name!r}", timeline.table[name], timeline.first, timeline)
     for name in timeline.treatments:
         if name not in read:
             raise InputError(

@@ -161,7 +161,7 @@ class RowGraph:
             return pt.constant(cells) if isinstance(variable, SharedVariable) else variable
         fractional = cells.dtype.kind in "iu" and self._continuous(name)
         shape = None, *variable.type.shape[1:]
-        stand_in = pt.tensor(name, dtype="float64" if fractional else variable.dtype, shape=shape)
+        stand_in = pt.tensor(dtype="float64" if fractional else variable.dtype, shape=shape)
         self.leaves.append(Leaf(stand_in, name, cells[rows], cells))
         return stand_in
 

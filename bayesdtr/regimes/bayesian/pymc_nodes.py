@@ -15,6 +15,7 @@ from pymc.exceptions import UndefinedMomentException
 
 from bayesdtr.regimes.bayesian import draws, rows
 from bayesdtr.regimes.bayesian.distributions import Evaluator
+from bayesdtr.regimes.bayesian.frozen_terms import refuse_frozen
 from bayesdtr.regimes.bayesian.graph import INTERPRETED, RowGraph
 from bayesdtr.regimes.bayesian.inputs import Named, Unnamed, coding, unnamed
 from bayesdtr.regimes.forward.nodes import Replay
@@ -77,7 +78,7 @@ class PyMCNode:
                     "column of the study. Name it after its column."
                 )
             title = f"the array {leaf.name!r}" if leaf.name else "a constant array"
-            rows.refuse_hidden(title, leaf.cells, fitted, timeline)
+            refuse_frozen(title, leaf.cells, fitted, timeline)
             self._inputs.append(unnamed(title, leaf.cells, leaf.whole, fitted, timeline))
             self.assumed += [title] * bool(np.ptp(leaf.cells.astype(float)))
         self.trees = [x.tree for x in self._inputs if isinstance(x, Named)]

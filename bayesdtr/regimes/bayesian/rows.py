@@ -1,4 +1,4 @@
-"""Match a model's arrays to the study's table, and refuse those that no regime could move."""
+"""Match a model's arrays to the study's table."""
 
 import ast
 from collections.abc import Sequence
@@ -7,17 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
 
 from bayesdtr.regimes.forward.timeline import Timeline
-from bayesdtr.regimes.history.decisions import MAX_ARMS
 from bayesdtr.regimes.rules import syntax
 from bayesdtr.regimes.rules.expressions import Compiler
 from bayesdtr.runtime.arrays import Booleans, Integers
 from bayesdtr.runtime.errors import InputError
 
 _TOLERANCE = 1e-6  # a model may hold its data in single precision
-_BY_CHANCE = 1e-6
 
 
 class Pair(NamedTuple):
@@ -77,7 +74,8 @@ def matched_rows(
         )
     raise InputError(
         f"The model has {count:,} rows of {pairs[0].name!r}, where the study has "
-        f"{candidates[0].sum():,}. Fit it to the study's own rows."
+        f"{candidates[0].sum():,}. Fit it to the study's own rows"
+        + (f", in its first {timeline.history.n_stages} periods." if cohort else ".")
     )
 
 
@@ -88,34 +86,3 @@ def agrees(pair: Pair, rows: Integers) -> bool:
         distinct = len(pd.DataFrame({"own": own, "theirs": theirs}).drop_duplicates())
         return distinct == len(pd.unique(own)) == len(pd.unique(theirs))
     return np.allclose(own, theirs, rtol=_TOLERANCE, atol=_TOLERANCE * abs(own).max(initial=0))
-
-
-def refuse_hidden(title: str, cells: np.ndarray, rows: Integers, timeline: Timeline) -> None:
-    """Refuse an array that is taken as baseline, but is made from a treatment or from what follows
-    one. `cells` has a row for each of the table's `rows`."""
-    table, decisions = timeline.table, timeline.history.decisions
-    named = dict.fromkeys(x for each in decisions for x in each.covariates if x in table)
-    later = [] if timeline.cohort else [x for x in named if not timeline.is_baseline(x)]
-    for name in [*timeline.treatments, *later]:
-        known = ~pd.isna(source := table[name][rows])
-        columns = cells.reshape(len(cells), -1)[known].T
-        if any(_is_made_from(column.astype(float), source[known]) for column in columns):
-            what = "the treatment " * (name in timeline.treatments)
-            raise InputError(
-                f"{what.capitalize()}{name!r} entered the model as {title}, so no rule can move "
-                f"it. Use pm.Data({name!r}, ...) or the observed variable of that name, and form "
-                "any terms from it inside the model."
-            )
-
-
-def _is_made_from(column: np.ndarray, source: np.ndarray) -> bool:
-    codes, levels = pd.factorize(source)
-    if len(levels) < 2 or not np.ptp(column) > 0:
-        return False
-    if len(levels) > MAX_ARMS:
-        return source.dtype != object and abs(spearmanr(column, source)[0]) > 1 - _TOLERANCE
-    groups = pd.Series(column).groupby(codes)
-    low, high, share = groups.min(), groups.max(), groups.size() / len(column)
-    # A product with one level's indicator is 0 throughout another.
-    product = (low == 0) & (high == 0) & ((1 - share) ** np.count_nonzero(column) < _BY_CHANCE)
-    return bool((low == high).all() or product.any())

@@ -44,6 +44,15 @@ def who_never_gets(decisions: Sequence[Decision], stage: int, arm: int, concerne
     return f"Arm {decision.arms[arm]!r} went to {kinds}."
 
 
+def who_is_seldom_dosed(
+    decisions: Sequence[Decision], stage: int, near: Booleans, concerned: Booleans
+) -> str:
+    """Like `who_never_gets`, for a dose `near` a rule's."""
+    decision, names = decisions[stage], _descriptors(decisions, stage)
+    kinds = _subgroups(decision.table, names, concerned, near, decision.decides)
+    return f"About the rule's dose went to {kinds}."
+
+
 def who_never_stays(
     decisions: Sequence[Decision], stage: int, stays: int, concerned: Booleans
 ) -> str:

@@ -77,8 +77,8 @@ class Result(RegimeResult):
             usual: Any = named_estimator(described["name"])
             return replace(usual, **{item.name: described[item.name] for item in fields(usual)})
         raise InputError(
-            f"A result does not hold the custom estimator {described['name']!r}. Pass it as "
-            "estimator=."
+            f"A result does not hold your own estimator or model, {described['name']!r}. Pass it "
+            "as estimator=, fitted to these patients if it is a model, or give estimator='dr'."
         )
 
     @property

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from bayesdtr.regimes.history.adherence import Assignment, Chances, gives
-from bayesdtr.regimes.history.subgroups import who_never_gets, who_never_stays
+from bayesdtr.regimes.history.subgroups import who_is_seldom_dosed, who_never_gets, who_never_stays
 from bayesdtr.regimes.nuisance.doses.given import DoseModel
 from bayesdtr.regimes.nuisance.models import Nuisance
 from bayesdtr.regimes.positivity.overlap import never_given
@@ -317,8 +317,12 @@ class Support:
         return reasons + [
             f"{self.history.decisions[k].plan.title}: it gives "
             f"{self._judged_shares(measures)[k, index]:.0%} of patients "
-            + ("a dose" if k in self._doses else "an arm")
-            + " on which such patients are never seen (a positivity failure). "
+            + (
+                "a dose that such patients hardly ever got"
+                if k in self._doses
+                else "an arm on which such patients are never seen"
+            )
+            + " (a positivity failure). "
             + " ".join(self._who(measures, index, k))
             for k in itertools.compress(itertools.count(), failed[len(sentences) :])
         ]
@@ -327,7 +331,11 @@ class Support:
         """The kinds of patient whom one regime's positivity failure concerns."""
         decisions = self.history.decisions
         on_path = measures.follows[stage - 1][index] if stage else True
-        if stage in self._doses:
+        if model := self._doses.get(stage):
+            doses = np.asarray(measures.assigned[stage], float)[index]
+            concerned = on_path * model.unseen(doses, self.limits.rare_probability) > 0
+            if concerned.any():
+                yield who_is_seldom_dosed(decisions, stage, model.seen(doses), concerned)
             yield "Keep the rule nearer to the doses given, or cap it with bd.Dose(limits=...)."
         for arm, unseen in self._unseen[stage].items():
             concerned = on_path * gives(measures.assigned[stage], arm)[index] * unseen > 0

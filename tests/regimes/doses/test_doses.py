@@ -125,7 +125,7 @@ def test_support_asks_what_similar_patients_got():
     assert given.diagnose(BEST)["mean_weight"] == pytest.approx(1, abs=0.1)
     flat = {"base": 5, "slope": 0}  # a usual dose, but not for the light or the heavy
     assert given.diagnose(flat)["unsupported_share"][0] == pytest.approx(0.45, abs=0.1)
-    with pytest.warns(bd.BayesDTRWarning, match="a dose on which such patients are never seen"):
+    with pytest.warns(bd.BayesDTRWarning, match="a dose that such patients hardly ever got"):
         value(given, flat)
 
 
@@ -251,3 +251,14 @@ def test_other_estimators_name_the_way_out(data, estimator):
 def test_refusals(data, attempt, message):
     with pytest.raises(bd.InputError, match=message):
         attempt(data)
+
+
+def test_support_follows_skewed_doses():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 20_000)
+    data = pd.DataFrame({"x": x, "dose": np.exp(3 + x + 0.5 * rng.normal(size=len(x))), "y": x})
+    stage = bd.Stage("dose", rule="base", propensity=bd.Dose("x"))
+    found = bd.Study(data, "y", [stage], {"base": (1, 99)}).diagnose({"base": np.exp(3.5)})
+    # A window of half an SD holds 1% of a normal at 2.47 SDs, which is where x < -0.735.
+    assert found["unsupported_share"].item() == pytest.approx(0.265 / 2, abs=0.02)
+    assert "patients with x <= -0." in found["reasons"].item()

@@ -67,6 +67,7 @@ def test_values_and_gains_are_the_closed_form_posterior(trial, conjugate, tmp_pa
         assert ours.mean() == pytest.approx(truth.mean(), abs=0.08 * truth.std())
         assert ours.std() == pytest.approx(truth.std(), rel=0.08)
     assert not [x for x in result.notices if "model" in x]
+    assert "corrected" not in str(result)
     check = result.model_check().iloc[0]
     assert check["model"] == pytest.approx(result.about("estimate"))
     assert check["data"] == pytest.approx(two_stage_study(trial).estimate(result.regime))
@@ -147,6 +148,11 @@ def one_stage(data):
             1e-9,
         ),
         (
+            lambda m, **k: pm.TruncatedNormal("y", m, 1, lower=0, **k),
+            lambda m: stats.truncnorm.mean(-m, np.inf, m),
+            1e-9,
+        ),
+        (
             lambda m, **k: pm.Censored("y", pm.Normal.dist(m), 0, None, **k),
             lambda m: m * stats.norm.cdf(m) + stats.norm.pdf(m),
             0.02,
@@ -184,6 +190,7 @@ def test_likelihoods_groups_labels_centring_and_dropout(clinics, likelihood, mea
             0.5,
         ),
         (lambda a, **k: pm.Exponential("x2", 1 + a, **k), np.exp(-3)),
+        (lambda a, **k: pm.TruncatedNormal("x2", a, lower=0, **k), stats.truncnorm.sf(0.5, -1, 99)),
     ],
 )
 def test_covariates_of_other_distributions(trial, covariate, above):
@@ -202,7 +209,7 @@ def test_a_cohort_is_simulated_as_the_parametric_g_formula_is():
     later, alive = data["month"].to_numpy() > 0, seen & (data["d"] == 0).to_numpy()
     with pm.Model() as model:
         g, b, c = pm.Normal("g", shape=3), pm.Normal("b", shape=3), pm.Normal("c", shape=2)
-        last_x, last_a = (pm.Data(f"lag({k})", last[k][later]) for k in "xa")
+        last_x, last_a = (pm.Data(f"lag({k}, 1)", last[k][later]) for k in "xa")
         pm.Bernoulli("x", logit_p=g[0] + g[1] * last_x + g[2] * last_a, observed=data["x"][later])
         x, a = pm.Data("I(x)", data["x"]), pm.Data("a", data["a"])
         pm.Bernoulli("d", logit_p=(c[0] + c[1] * x)[seen], observed=data["d"][seen])
@@ -246,6 +253,12 @@ def faulty(data, fault):
         mean = b * (a1 + x2 + a2 if fault != "absent" else a1 + x2)
         if fault == "product":
             mean += b * (data["a1"] * data["x1"]).to_numpy()
+        if fault == "centred product":
+            mean += b * ((data["a1"] - 0.5) * (data["x1"] + 2)).to_numpy()
+        if fault == "curved product":
+            mean += b * ((2 * data["a1"] - 1) * np.sin(3 * data["x1"])).to_numpy()
+        if fault == "curve":
+            mean += b * (np.cos(data["x2"]) * data["x1"]).to_numpy()
         if fault == "constant covariate":
             mean += b * data["x2"].to_numpy()
         if fault == "other rows":
@@ -272,6 +285,9 @@ def faulty(data, fault):
     {
         "constant": "treatment 'a2' entered the model as a constant array",
         "product": "treatment 'a1' entered the model as a constant array",
+        "centred product": "treatment 'a1' entered the model as a constant array",
+        "curved product": "treatment 'a1' entered the model as a constant array",
+        "curve": "'x2' entered the model as a constant array",
         "constant covariate": "'x2' entered the model as a constant array",
         "absent": "treatment 'a2' is not an input",
         "unmodelled": "'x2' comes after a treatment, which may change it, and has no model",
@@ -292,6 +308,17 @@ def faulty(data, fault):
 def test_a_model_that_would_give_a_wrong_answer_is_refused(trial, fault, message):
     with pytest.raises(bd.InputError, match=message):
         two_stage_study(trial).estimate({"c1": 0, "c2": 0}, faulty(trial, fault))
+
+
+def test_arrays_made_from_the_baseline_are_accepted(trial):
+    terms = np.c_[np.sin(3 * trial["x1"]), trial["x1"] ** 2, trial["x1"] > 0, np.arange(300) % 7]
+    with pm.Model() as model:
+        a1, a2 = (pm.Data(name, trial[name]) for name in ("a1", "a2"))
+        pm.Normal("x2", a1, observed=trial["x2"])
+        pm.Normal("y", terms @ pm.Normal("b", shape=4) + a2, observed=trial["y"])
+    estimator = bd.BayesianGFormula(model, fixed(b=np.ones(4)))
+    value = two_stage_study(trial).estimate({"c1": 0, "c2": -99}, estimator)
+    assert value == pytest.approx(terms.sum(axis=1).mean() + 1)
 
 
 def test_other_estimators_do_not_import_pymc():
