@@ -17,6 +17,8 @@ from bayesdtr.runtime.arrays import Booleans, Floats
 FENCE = 3  # interquartile ranges beyond the quartiles
 _MOST_REMEMBERED = 5000  # patients, which keeps the cache under 50 MB
 
+type Knots = int | tuple[float, ...]  # so many evenly spaced quantiles, or these ones
+
 
 class Coding(NamedTuple):
     linear: Floats
@@ -24,7 +26,7 @@ class Coding(NamedTuple):
     excess: Floats | None  # beyond the fences, if anyone is, in units of the span between them
 
 
-def code(table: Table, name: str, known: Booleans, knots: int, *, extend: bool = False) -> Coding:
+def code(table: Table, name: str, known: Booleans, knots: Knots, *, extend: bool = False) -> Coding:
     """Patients who are not among the `known` get zeros. Curves level off past the last knots, or
     `extend` in straight lines."""
     values, excess = table[name][known], None
@@ -42,7 +44,9 @@ def code(table: Table, name: str, known: Booleans, knots: int, *, extend: bool =
     return Coding(padded[0], padded[1:], excess)
 
 
-def _line_and_curves(numbers: bytes, knots: int, extend: bool) -> tuple[float, float, list[Floats]]:
+def _line_and_curves(
+    numbers: bytes, knots: Knots, extend: bool
+) -> tuple[float, float, list[Floats]]:
     """The fences, and the columns that code the numbers within them."""
     low, high = _fences(values := np.frombuffer(numbers))
     values = values.clip(low, high)
@@ -71,15 +75,16 @@ def _fences(values: Floats) -> tuple[float, float]:
     return low - FENCE * (high - low), high + FENCE * (high - low)
 
 
-def spline_knots(values: Floats, count: int) -> Floats:
-    knots = np.unique(np.quantile(values, np.linspace(0.01, 0.99, count)))
+def spline_knots(values: Floats, where: Knots) -> Floats:
+    levels = np.linspace(0.01, 0.99, where) if isinstance(where, int) else where
+    knots = np.unique(np.quantile(values, levels))
     return knots[np.diff(knots, prepend=-np.inf) > 1e-3]
 
 
-def spline_curves(values: Floats, count: int, extend: bool) -> Floats:
+def spline_curves(values: Floats, where: Knots, extend: bool) -> Floats:
     """Natural cubic splines beyond the straight line, scaled so that a ridge penalty on their
     coefficients is the integrated squared second derivative."""
-    knots = spline_knots(values, count)
+    knots = spline_knots(values, where)
     if len(knots) < 3:
         return np.empty((len(values), 0))
     cardinal = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")

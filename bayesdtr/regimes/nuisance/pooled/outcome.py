@@ -11,16 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from bayesdtr.regimes.history.cohort import Cohort
 from bayesdtr.regimes.history.learners import Learner
-from bayesdtr.regimes.nuisance.coding import code
+from bayesdtr.regimes.history.parse import ParsedStage
+from bayesdtr.regimes.nuisance.coding import Knots, code
 from bayesdtr.regimes.nuisance.design import TINY_PENALTY, weighted_grams
 from bayesdtr.regimes.nuisance.logistic import Logistic, logistic
 from bayesdtr.regimes.nuisance.outcome import as_logistic, from_formula, from_learner
 from bayesdtr.regimes.nuisance.pooled.weights import PooledNuisance
 from bayesdtr.regimes.nuisance.recursion import OutcomeFit
 from bayesdtr.regimes.patients.table import Table
+from bayesdtr.regimes.rules import syntax
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.errors import located
 
@@ -36,10 +39,12 @@ class _Splines:
 
     def __init__(self, cohort: Cohort) -> None:
         table, linear, curves = cohort.table, [np.ones((len(cohort.table), 1))], []
+        tailoring = _tailoring_variables(cohort.decisions[0].plan)
         for name in cohort.decisions[0].covariates:
             known = ~table.empty(name)
             if name != cohort.layout.time and known.any():
-                coding = code(table, name, known, _KNOTS, extend=True)
+                knots = _tailoring_knots(cohort.n_patients) if name in tailoring else _KNOTS
+                coding = code(table, name, known, knots, extend=True)
                 linear.append(coding.linear.astype(np.float32))
                 curves += [curve.astype(np.float32) for curve in coding.curves]
                 if not known[cohort.periods.starts[1] :].all():
@@ -54,6 +59,18 @@ class _Splines:
 
     def append(self, columns: Floats) -> None:
         self.columns = _side_by_side([self.columns, columns])
+
+
+def _tailoring_variables(plan: ParsedStage) -> list[str]:
+    """The columns and summaries that the rule reads."""
+    summaries = [call for tree in plan.trees()["rule"] for call in syntax.summaries(tree)]
+    return [*plan.rule.inputs, *map(syntax.unparse, summaries)]
+
+
+def _tailoring_knots(patients: int) -> Knots:
+    """A value bends sharply at the rule's threshold, which may lie in a tail. So knots are evenly
+    spaced in normal scores, and grow in number at the usual rate, so that the bias vanishes."""
+    return tuple(ndtr(np.linspace(-3, 3, max(_KNOTS, round(1.6 * patients**0.2)))))
 
 
 def _side_by_side(blocks: list[np.ndarray], dtype: type = np.float32) -> np.ndarray:
