@@ -43,8 +43,9 @@ def refuse_summaries(table: pd.DataFrame, options: Options) -> None:
     top = table.iloc[np.r_[: min(_TOP, len(table)), max(_TOP, len(table) - _EDGE) : len(table)]]
     tried = _candidates(len(top))
     chances = [_chances(table[name].to_numpy(float), tried) for name in names[:_COLUMNS]]
-    as_each = np.stack(chances, axis=1)
-    as_sum, either = np.fmin(*as_each[:2]), np.fmin.reduce(as_each)
+    as_sum, as_count, as_mean, as_sd = np.stack(chances, axis=1)
+    as_sum = np.fmin(as_sum, as_count)  # a row of totals may mix these and means, but not SDs
+    either = np.where(np.isnan(as_sd).any(axis=0), np.fmin(as_sum, as_mean), as_sd)
     misfits = np.isnan(either).sum(axis=0)
     # A patient's covariates may be imputed by their means, so means count only if every cell fits.
     each = np.sort(np.where(misfits, as_sum, either), axis=0)
