@@ -9,7 +9,7 @@ from bayesdtr.regimes.bootstrap.jackknife_t import NO_LIMITS, JackknifeT, Limits
 from bayesdtr.regimes.estimators.base import Prepared
 from bayesdtr.regimes.history.history import History
 from bayesdtr.regimes.positivity.support import Support
-from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.seeds import stream
 
 _BUCKETS = 64
@@ -41,7 +41,9 @@ class Intervals:
             return cls(method, rows[: 1 + replicates], NO_LIMITS)
         limits = bounds or _signs(history.outcome, rows)
         rows = _centred(rows, replicates).clip(*limits)
-        _add_jeffreys_prior(rows[1 : 1 + replicates], followers, bounds, prepared.support, seed)
+        prior = _UnseenFollowers(prepared.support, bounds, replicates, seed)
+        for draws, weights in zip(rows[1 : 1 + replicates].swapaxes(0, 1), followers, strict=True):
+            prior.add(draws.T, weights, jackknifed=len(rows) > 1 + replicates)
         return cls(method, rows, limits)
 
     @classmethod
@@ -89,31 +91,53 @@ def _signs(outcome: Floats, rows: Floats) -> Limits:
     return -np.inf if negative else 0.0, np.inf if positive else 0.0
 
 
-def _add_jeffreys_prior(
-    replicates: Floats,
-    followers: Iterable[Floats],
-    bounds: Limits | None,
-    support: Support,
-    seed: int,
-) -> None:
-    """Give each regime half a follower at each bound, in place.
+class _UnseenFollowers:
+    """A Dirichlet-process prior of concentration 1: two half followers whom the sample missed.
 
-    With no bounds, the calibration places the prior by the followers' own spread. If they have
-    none, as when a count is always 0, the extremes of the whole study serve as bounds.
-
-    Half a follower weighs z²/2, for a standard normal z. Taking z from a random projection of the
-    followers makes regimes share their prior as far as they share patients, so that it cancels in
-    the contrast of two that hardly differ.
+    Their outcomes are the bounds, which for a proportion is Jeffreys's prior. With no bounds, the
+    calibration extends the followers' own spread, and this prior serves where that says too little.
     """
-    history = support.history
-    seen = history.outcome[support.inverse[-1] > 0]
-    extremes = bounds or (seen.min(), seen.max())
-    loadings = stream(seed, "prior loadings").standard_normal(history.n_patients)
-    normals = stream(seed, "prior").standard_normal((len(replicates), 2, _BUCKETS))
-    buckets = np.arange(history.n_patients) % _BUCKETS
-    for draws, weights in zip(np.moveaxis(replicates, 0, -1), followers, strict=True):
-        if weights.any() and (bounds or not np.ptp(history.outcome[weights > 0])):
-            projection = np.bincount(buckets, loadings * weights, _BUCKETS)
-            ends = (normals @ projection) ** 2 / (2 * projection @ projection)
-            size = weights.sum() ** 2 / (weights @ weights)
-            draws[:] = (size * draws + ends @ extremes) / (size + ends.sum(axis=1))
+
+    def __init__(self, support: Support, bounds: Limits | None, replicates: int, seed: int) -> None:
+        self._history, self._bounds = support.history, bounds
+        known = support.inverse[-1] > 0
+        seen, shares = self._history.outcome[known], self._history.sampling_weights[known]
+        self._extremes = bounds or (seen.min(), seen.max())
+        self._outcomes = stream(seed, "unseen").choice(
+            seen, (replicates, 2), p=shares / shares.sum()
+        )
+        self._loadings = stream(seed, "prior loadings").standard_normal(len(known))
+        self._normals = stream(seed, "prior").standard_normal((replicates, 2, _BUCKETS))
+        self._buckets = np.arange(len(known)) % _BUCKETS
+
+    def add(self, draws: Floats, weights: Floats, *, jackknifed: bool) -> None:
+        """To one regime's `draws`, shaped (..., replicate), in place."""
+        if not weights.any():
+            return
+        outcome, shares = self._history.outcome, weights / weights.sum()
+        if self._bounds or not np.ptp(outcome[weights > 0]):
+            halves, size = self._halves(weights), 1 / (shares @ shares)
+            draws[:] = (size * draws + halves @ self._extremes) / (size + halves.sum(axis=1))
+        elif jackknifed and _treated_alike(self._history, weights > 0):
+            # A static regime gives its arms even to the patients who seldom get them. One of those
+            # would weigh as much as the heaviest follower, and could fare as anyone in the study.
+            halves, mean = self._halves(weights), shares @ outcome
+            pull = np.vecdot(halves, self._outcomes - mean) / (
+                1 / shares.max() + halves.sum(axis=1)
+            )
+            # An estimator that is more precise than the followers' mean is moved that much less.
+            draws += pull * min(1, draws.std() / np.linalg.norm(shares * (outcome - mean)))
+
+    def _halves(self, weights: Floats) -> Floats:
+        """Half a follower weighs z²/2, for a standard normal z. Taking z from a random projection
+        of the followers makes regimes share their prior as far as they share patients, so that it
+        cancels in the contrast of two that hardly differ."""
+        projection = np.bincount(self._buckets, self._loadings * weights, _BUCKETS)
+        return (self._normals @ projection) ** 2 / (2 * projection @ projection)
+
+
+def _treated_alike(history: History, patients: Booleans) -> bool:
+    """Whether, at each decision, these patients all received one arm."""
+    rows = history.by_row(patients)
+    received = (x.received[rows & x.decides] for x in history.decisions)
+    return not history.dosed and all((arms == arms[:1]).all() for arms in received)

@@ -3,12 +3,13 @@
     uv run python -m tests.studies.coverage.value [--data-sets 400] [--estimator dr] [mechanism ...]
 
 Each data set gets a grid search, and an evaluation of the regime at the centre of the family.
-With --emulator the search is `bd.optimize`.
+With --emulator the search is `bd.optimize`. With --csv a study continues from what the file holds.
 """
 
 import argparse
 import warnings
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,9 @@ import pandas as pd
 import bayesdtr as bd
 from models.simulations import MECHANISMS
 
-SEED, PATIENTS, GRID = 2027, 500, 400
-REPLICATES = {"ipw": 500, "dr": 250}
+SEED, PATIENTS = 2027, 500
+REPLICATES, GRIDS = {"ipw": 500, "dr": 250}, {"ipw": 400, "dr": 64}
+CELL = ["estimator", "mechanism"]
 
 
 def intervals(name, estimator, index, emulator=False):
@@ -27,12 +29,16 @@ def intervals(name, estimator, index, emulator=False):
     study = mechanism.study(mechanism.simulate(PATIENTS, np.random.default_rng([SEED, index])))
     options = {"estimator": estimator, "random_seed": index, "progressbar": False}
     options |= {"bootstrap": REPLICATES[estimator], "compute": bd.Compute(cores=1)}
-    result = bd.optimize(study, **options) if emulator else bd.grid_search(study, GRID, **options)
+    result = (
+        bd.optimize(study, **options)
+        if emulator
+        else bd.grid_search(study, GRIDS[estimator], **options)
+    )
     centre = study.space.as_dict(study.space.from_unit(np.full((1, len(study.space)), 0.5))[0])
     table = result.summary()
     table.loc["evaluate"] = bd.evaluate(study, centre, **options).summary().iloc[0]
 
-    value, fixed = mechanism.true_values(study.space, study.space.points([result.regime, centre]))
+    value, fixed = (float(mechanism.true_value(**regime)) for regime in (result.regime, centre))
     truths = {"evaluate": fixed, "value": value, "apparent_value": value}
     for arms, other in mechanism.comparator_values.items():
         if isinstance(arms, tuple):
@@ -47,8 +53,9 @@ def summary(table):
     rounding = 1e-12  # a regime's gain on itself is exactly 0, and its truth 0 to rounding
     covers = table["truth"].between(table["lower"] - rounding, table["upper"] + rounding)
     table = table.assign(covers=100 * covers, bias=table["median"] - table["truth"])
-    cells = table.groupby(["estimator", "mechanism", "quantity"], sort=False)
-    return cells[["covers", "bias"]].mean().assign(data_sets=cells.size())
+    cells = table.groupby([*CELL, "quantity"])
+    width = (table["upper"] - table["lower"]).groupby(cells.ngroup()).median().to_numpy()
+    return cells[["covers", "bias"]].mean().assign(median_width=width, data_sets=cells.size())
 
 
 def main():
@@ -58,16 +65,19 @@ def main():
     parser.add_argument("--emulator", action="store_true")
     parser.add_argument("--csv", type=Path, help="keep every interval in this file")
     parser.add_argument("mechanisms", nargs="*", default=list(MECHANISMS))
-    given, tables = parser.parse_args(), []
+    given = parser.parse_args()
     warnings.simplefilter("ignore", bd.BayesDTRWarning)
-    for estimator in [given.estimator] if given.estimator else REPLICATES:
-        for name in given.mechanisms:
-            for index in range(given.data_sets):
-                with suppress(bd.InputError):  # a refusal shows in the count of data sets
-                    tables.append(intervals(name, estimator, index, given.emulator))
+    tables = [pd.read_csv(given.csv)] if given.csv and given.csv.exists() else []
+    done = set(tables[0].set_index([*CELL, "data_set"]).index) if tables else set()
+    estimators = [given.estimator] if given.estimator else REPLICATES
+    for index, estimator, name in product(range(given.data_sets), estimators, given.mechanisms):
+        if (estimator, name, index) in done:
+            continue
+        with suppress(bd.InputError):  # a refusal shows in the count of data sets
+            tables.append(intervals(name, estimator, index, given.emulator))
             if given.csv:
-                pd.concat(tables).to_csv(given.csv, index=False)
-    print(summary(pd.concat(tables)).to_string(float_format="{:.3f}".format))
+                tables[-1].to_csv(given.csv, mode="a", header=len(tables) == 1, index=False)
+    print(summary(pd.concat(tables, ignore_index=True)).to_string(float_format="{:.3f}".format))
 
 
 if __name__ == "__main__":
