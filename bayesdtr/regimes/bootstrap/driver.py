@@ -11,7 +11,7 @@ from joblib import hash as fingerprint
 
 from bayesdtr.regimes.bootstrap.intervals import Intervals, follower_weights
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
-from bayesdtr.regimes.estimators.base import Prepared, Replicates, Surface
+from bayesdtr.regimes.estimators.base import OBSERVED_CARE, Prepared, Replicates, Surface
 from bayesdtr.regimes.history.history import History
 from bayesdtr.regimes.imputation.pooling import by_table, pooled, rubin_excess
 from bayesdtr.regimes.study.study import Study
@@ -173,7 +173,10 @@ class Driver:
         """A column for each regime's "value", and then for each "comparator_value"."""
         values = np.concatenate([rows["value"], rows["comparator_value"]], axis=1)
         followers = follower_weights(self.study.support, regimes, comparators)
-        return Intervals.of_values(self.prepared, values, followers, replicates, self.seed)
+        care = dict(zip(comparators, rows["comparator_value"].T, strict=True)).get(OBSERVED_CARE)
+        return Intervals.of_values(
+            self.prepared, values, followers, replicates, self.seed, care=care
+        )
 
     def _identity(self, settings: Mapping[str, Any], code: Sequence[Any]) -> Identity:
         study, release = self.study, library_versions()["bayesdtr"].encode()

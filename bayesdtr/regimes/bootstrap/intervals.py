@@ -32,18 +32,26 @@ class Intervals:
         replicates: int,
         seed: int,
         bounds: Limits | None = None,
+        care: Floats | None = None,
     ) -> "Intervals":
         """`rows` is shaped (row, regime, ...), and `followers` has the weights of each regime's.
-        `bounds` are those of the outcome, unless they are given."""
+        `bounds` are those of the outcome, unless they are given. `care` holds the rows of observed
+        care, if it was valued."""
         history, bounds = prepared.history, bounds or prepared.bounds(rows)
         method = _method(history, replicates, seed, bounded=bounds is not None)
         if prepared.is_posterior:
             return cls(method, rows[: 1 + replicates], NO_LIMITS)
         limits = bounds or _signs(history.outcome, rows)
         rows = _centred(rows, replicates).clip(*limits)
+        drawn = slice(1, 1 + replicates)
         prior = _UnseenFollowers(prepared.support, bounds, replicates, seed)
-        for draws, weights in zip(rows[1 : 1 + replicates].swapaxes(0, 1), followers, strict=True):
-            prior.add(draws.T, weights, jackknifed=len(rows) > 1 + replicates)
+        for draws, weights in zip(np.moveaxis(rows[drawn], 0, -1), followers, strict=True):
+            if not weights.any():
+                continue
+            if bounds or not np.ptp(history.outcome[weights > 0]):
+                draws[:] = prior.at_extremes(draws, weights)
+            elif len(rows) > drawn.stop and _treated_alike(history, weights > 0):
+                draws += prior.pull(weights, None if care is None else draws - care[drawn])
         return cls(method, rows, limits)
 
     @classmethod
@@ -94,39 +102,45 @@ def _signs(outcome: Floats, rows: Floats) -> Limits:
 class _UnseenFollowers:
     """A Dirichlet-process prior of concentration 1: two half followers whom the sample missed.
 
-    Their outcomes are the bounds, which for a proportion is Jeffreys's prior. With no bounds, the
-    calibration extends the followers' own spread, and this prior serves where that says too little.
+    The calibration extends the followers' own spread. This prior serves where that says too little.
     """
 
     def __init__(self, support: Support, bounds: Limits | None, replicates: int, seed: int) -> None:
-        self._history, self._bounds = support.history, bounds
+        self._outcome = outcome = support.history.outcome
         known = support.inverse[-1] > 0
-        seen, shares = self._history.outcome[known], self._history.sampling_weights[known]
-        self._extremes = bounds or (seen.min(), seen.max())
-        self._outcomes = stream(seed, "unseen").choice(
-            seen, (replicates, 2), p=shares / shares.sum()
-        )
+        self._everyone = support.history.sampling_weights * known
+        self._everyone /= self._everyone.sum()
+        self._extremes = bounds or (outcome[known].min(), outcome[known].max())
+        self._borrowed = stream(seed, "unseen").choice(outcome, (replicates, 2), p=self._everyone)
         self._loadings = stream(seed, "prior loadings").standard_normal(len(known))
         self._normals = stream(seed, "prior").standard_normal((replicates, 2, _BUCKETS))
         self._buckets = np.arange(len(known)) % _BUCKETS
 
-    def add(self, draws: Floats, weights: Floats, *, jackknifed: bool) -> None:
-        """To one regime's `draws`, shaped (..., replicate), in place."""
-        if not weights.any():
-            return
-        outcome, shares = self._history.outcome, weights / weights.sum()
-        if self._bounds or not np.ptp(outcome[weights > 0]):
-            halves, size = self._halves(weights), 1 / (shares @ shares)
-            draws[:] = (size * draws + halves @ self._extremes) / (size + halves.sum(axis=1))
-        elif jackknifed and _treated_alike(self._history, weights > 0):
-            # A static regime gives its arms even to the patients who seldom get them. One of those
-            # would weigh as much as the heaviest follower, and could fare as anyone in the study.
-            halves, mean = self._halves(weights), shares @ outcome
-            pull = np.vecdot(halves, self._outcomes - mean) / (
-                1 / shares.max() + halves.sum(axis=1)
-            )
-            # An estimator that is more precise than the followers' mean is moved that much less.
-            draws += pull * min(1, draws.std() / np.linalg.norm(shares * (outcome - mean)))
+    def at_extremes(self, draws: Floats, weights: Floats) -> Floats:
+        """One regime's `draws`, shaped (..., replicate), with half a follower at each bound, which
+        is Jeffreys's prior for a proportion. With no bounds, the study's extremes serve."""
+        halves, size = self._halves(weights), weights.sum() ** 2 / (weights @ weights)
+        return (size * draws + halves @ self._extremes) / (size + halves.sum(axis=1))
+
+    def pull(self, weights: Floats, leads: Floats | None) -> Floats:
+        """How far they move a static regime's value in each replicate.
+
+        Such a regime gives its arms even to the patients who seldom get them. One of those would
+        weigh as much as the heaviest follower, and could fare as anyone in the study did.
+
+        An estimator that explains the outcome is moved only by the rest of it. That part shows in
+        its `leads` over observed care, which vary less than a weighted mean's would.
+        """
+        halves, shares, outcome = self._halves(weights), weights / weights.sum(), self._outcome
+        mean, size = shares @ outcome, 1 / shares.max()
+        pull = np.vecdot(halves, self._borrowed - mean) / (size + halves.sum(axis=1))
+        if leads is None:
+            return pull
+        care = self._everyone * (outcome - self._everyone @ outcome)
+        plain = np.linalg.norm(shares * (outcome - mean) - care)
+        return (
+            pull * min(1, leads.std() / plain) if plain > 1e-9 * np.linalg.norm(care) else 0 * pull
+        )
 
     def _halves(self, weights: Floats) -> Floats:
         """Half a follower weighs z²/2, for a standard normal z. Taking z from a random projection

@@ -184,3 +184,29 @@ def test_a_regime_that_is_a_static_one_has_its_value_and_interval(estimator, sta
     table = result.summary()[INTERVAL]
     np.testing.assert_allclose(table.iloc[0], table.loc["comparator_value[always 0]"])
     assert not result.contrasts("always 0")[INTERVAL].any(axis=None)
+
+
+def rare_harm():
+    """One control in ten fares very badly, and none of the treated does."""
+    data = pd.DataFrame({"a": np.arange(200) % 2, "x": np.linspace(0, 1, 200)})
+    data["y"] = np.random.default_rng(0).normal(size=200) - 500 * (data.index % 20 == 0)
+    return bd.Study(data, "y", [bd.Stage("a", rule="x > c", propensity="1")], {"c": (-1, 1)})
+
+
+def test_a_static_regime_allows_for_a_follower_who_fares_as_other_patients_did():
+    result = bd.evaluate(rare_harm(), {"c": -1}, estimator="ipw", bootstrap=4000, **QUIET)
+    row = result.summary().loc["comparator_value[always 1]"]
+    # Either of two half followers is such a patient with probability 0.05.
+    weight = stats.gamma(0.5).isf(0.025 / (2 * 0.05))
+    assert row["median"] - row["lower"] == pytest.approx(500 * weight / (100 + weight), rel=0.3)
+    assert row["upper"] - row["median"] < 0.4
+    assert not result.contrasts("always 1")[INTERVAL].any(axis=None)
+
+
+def test_that_follower_hardly_moves_an_estimator_that_explains_the_outcome():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": np.arange(60) % 2, "x": rng.normal(size=60)})
+    data["y"] = rng.normal(20 * data.x, 0.1)
+    stage = bd.Stage("a", rule="x > c", propensity="1", outcome_model="a * x")
+    result = bd.evaluate(bd.Study(data, "y", [stage], {"c": (-4, 4)}), {"c": 4}, **QUIET)
+    assert width(result.contrasts("always 1").iloc[0]) < 3 * 3.92 * 0.1 * np.sqrt(4 / 60)
