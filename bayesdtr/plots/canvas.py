@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import UnionType
 from typing import Any
 
@@ -55,11 +55,6 @@ def chosen(known: Sequence[str], names: Names, setting: str = "parameters") -> l
             f"{setting} must name one or more of {list(known)}, each once; got {listed}."
         )
     return listed
-
-
-def mean_of(study: Mapping[str, Any]) -> str:
-    """From `Study.describe`."""
-    return f"Mean {study['outcome']}" + " (lower is better)" * (study["direction"] == "minimize")
 
 
 def text(label: object, width: int = _LABEL_WIDTH) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesdtr.plots.canvas import Canvas, Names, chosen, finished, ink, panels, require, text
+from bayesdtr.plots.words import interval_label, quantity, regime_words
 from bayesdtr.regimes.sensitivity.benchmarks import EVERY_COVARIATE
 from bayesdtr.regimes.sensitivity.result import Sensitivity
 
@@ -27,11 +28,10 @@ def sensitivity(
     spanned = [0, *result.about("confounding")["strengths"], *measured["strength"]]
     strengths = np.linspace(min(spanned), max(spanned), 41)
     table, tips = result.summary(ci_prob, strengths=list(strengths)), result.tipping_points(ci_prob)
-    words = result.about("labels")["comparators"]
     figure, axes = panels(figure, len(names), sharey=True)
     for ax, name in zip(axes, names, strict=True):
         gain, tip = table.loc[name], tips["median"][name]
-        band = f"{100 * ci_prob:g}% interval"
+        band = interval_label(ci_prob)
         ax.fill_between(strengths, gain["lower"], gain["upper"], color="C0", alpha=0.25, label=band)
         ax.plot(strengths, gain["median"], color="C0", label="Median")
         ax.axhline(0, color=ink(), linestyle="--", linewidth=1)
@@ -43,6 +43,6 @@ def sensitivity(
                 "label": "Measured covariates",
             }
             ax.plot(measured["strength"], [0.04] * len(measured), "|", color="C1", ms=12, **rug)
-        ax.set_title(text(f"Against {words.get(name, name)}", 28), fontsize="medium")
+        ax.set_title(text(f"Against {regime_words(result, name)}", 28), fontsize="medium")
         ax.set_xlabel("Strength of confounding")
-    return finished(figure, text(f"Gain in mean {result.about('study')['outcome']}"))
+    return finished(figure, text(f"Gain in {quantity(result.about('study'))}"))

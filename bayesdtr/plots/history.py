@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bayesdtr.calibration.result import Calibration
-from bayesdtr.plots.canvas import Canvas, canvas, finished, ink, mean_of, text
+from bayesdtr.plots.canvas import Canvas, canvas, finished, ink, text
+from bayesdtr.plots.words import value_label
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError
@@ -24,7 +25,7 @@ def progress(source: Result | Calibration | Search, *, figure: Canvas | None = N
     elif isinstance(source, Result) and source.steps:
         search, study = source.idata["search"].to_dataset(), source.about("study")
         values, improvement = search["estimate"].values, search["relative_improvement"].values
-        direction, labels = study["direction"], ("Regimes evaluated", text(mean_of(study), 22))
+        direction, labels = study["direction"], ("Regimes evaluated", text(value_label(study), 22))
         design = int((search["added_at"] == 0).sum())
     else:
         raise InputError(

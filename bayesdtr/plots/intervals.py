@@ -12,11 +12,18 @@ from bayesdtr.plots.canvas import (
     ink,
     label_categories,
     label_shares,
-    mean_of,
     require,
     text,
 )
 from bayesdtr.plots.limits import MOST_CURVES, MOST_ROWS
+from bayesdtr.plots.words import (
+    better_sign,
+    interval_label,
+    labels_of,
+    quantity,
+    regime_words,
+    value_label,
+)
 from bayesdtr.regimes.bootstrap.evaluation import Evaluation
 from bayesdtr.regimes.estimators.base import OBSERVED_CARE
 from bayesdtr.regimes.optimum.result import BudgetCurve, Result
@@ -42,8 +49,8 @@ def values(
         }
     else:
         groups, estimates = dict(zip(("C0", "0.55"), result.value_draws(), strict=True)), {}
-    figure, ax = _forest(groups, estimates, ci_prob, figure)
-    ax.set_xlabel(text(mean_of(result.about("study"))))
+    figure, ax = _forest(result, groups, estimates, ci_prob, figure)
+    ax.set_xlabel(text(value_label(result.about("study")), 50))
     return figure
 
 
@@ -63,16 +70,15 @@ def gains(
     if isinstance(result, Evaluation):
         pairs = result.differences(OBSERVED_CARE if reference is None else reference)
         rows = {name: draws for (name, _), draws in pairs.items()}
-        what = f"Regime minus {next(iter(pairs))[1]}"
+        what = f"Regime minus {regime_words(result, next(iter(pairs))[1])}"
     else:
         rows = {other: draws for (_, other), draws in result.differences(reference).items()}
         what = "Recommended regime minus comparator"
-    outcome, direction = (result.about("study")[key] for key in ("outcome", "direction"))
-    figure, ax = _forest({"C0": rows}, {}, ci_prob, figure)
+    study = result.about("study")
+    figure, ax = _forest(result, {"C0": rows}, {}, ci_prob, figure)
     ax.axvline(0, color=ink(), linestyle="--", linewidth=1)
     ax.set_title(text(what), fontsize="medium")
-    favoured = "positive" if direction == "maximize" else "negative"
-    ax.set_xlabel(f"{text(f'Difference in mean {outcome}')}\n({favoured} is better)")
+    ax.set_xlabel(f"{text(f'Difference in {quantity(study)}', 50)}\n({better_sign(study)})")
     return figure
 
 
@@ -97,25 +103,31 @@ def curves(
         curve = table.loc[name].reindex([0, *table.loc[name].index], fill_value=0)
         colour, line = f"C{index}", "-" if index < own else "--"
         corrected = isinstance(result, Result) and index < own and curve["median"].notna().all()
-        ax.plot(
-            curve["median" if corrected else "estimate"], line, color=colour, label=text(name, 28)
-        )
+        label = text(regime_words(result, name), 28)
+        ax.plot(curve["median" if corrected else "estimate"], line, color=colour, label=label)
         band = curve.index, curve["lower"], curve["upper"]
         ax.fill_between(*band, color=colour, alpha=0.15, linewidth=0)
-    outcome = study.get("survival") or study["event"]
-    ax.set(xlabel=text(outcome.get("time", "Periods")), xlim=(0, None), ylim=(0, None))
-    ax.set_ylabel(text(f"Cumulative incidence of {outcome['event']}", 32))
+    outcome, labels = study.get("survival") or study["event"], labels_of(study)
+    time = labels.heading(outcome["time"]) if "time" in outcome else "Periods"
+    ax.set(xlabel=text(time), xlim=(0, None), ylim=(0, None))
+    ax.set_ylabel(text(f"Cumulative incidence of {labels.event(outcome['event'])}", 32))
     label_shares(ax.yaxis)
     return finished(figure)
 
 
 def _forest(
-    groups: dict[str, Draws], estimates: dict[str, float], ci_prob: float, figure: Canvas | None
+    result: Result | Evaluation,
+    groups: dict[str, Draws],
+    estimates: dict[str, float],
+    ci_prob: float,
+    figure: Canvas | None,
 ) -> tuple[Canvas, Axes]:
     """`groups` are keyed by their colour."""
     levels = interval_levels(ci_prob)
     rows = [
-        (name, x.ravel(), colour) for colour, group in groups.items() for name, x in group.items()
+        (regime_words(result, name), x.ravel(), colour)
+        for colour, group in groups.items()
+        for name, x in group.items()
     ]
     if not 0 < len(rows) <= MOST_ROWS:
         raise InputError(
@@ -124,13 +136,13 @@ def _forest(
         )
     _, samples, colours = zip(*rows, strict=True)
     names = [f"{name} (no value)" if np.isnan(row).any() else name for name, row, _ in rows]
-    names += estimates
+    names += [regime_words(result, name) for name in estimates]
     lines = max(text(name, 28).count("\n") for name in names) + 1
     figure = canvas(figure, height=1.5 + (0.18 + 0.14 * lines) * len(names))
     ax, places = figure.subplots(), np.arange(len(rows))
     median, lower, upper, first, third = np.quantile(samples, [*levels, 0.25, 0.75], axis=1)
     style: dict[str, Any] = {"colors": colours, "capstyle": "butt"}
-    ax.hlines(places, lower, upper, linewidth=1.5, label=f"{100 * ci_prob:g}% interval", **style)
+    ax.hlines(places, lower, upper, linewidth=1.5, label=interval_label(ci_prob), **style)
     ax.hlines(places, first, third, linewidth=5, label="50% interval", **style)
     ax.plot(median, places, "o", color=ink(), markersize=5, label="Median")
     if estimates:
@@ -138,6 +150,7 @@ def _forest(
         ax.plot(list(estimates.values()), below, "D", color="0.55", markersize=5, label="Estimate")
     label_categories(ax.yaxis, names)
     ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.locator_params("x", nbins=6)  # the names leave this axis short
     return finished(figure), ax
 
 
@@ -150,12 +163,12 @@ def budget_curve(
     figure = canvas(figure, height=4.2)
     ax, budgets = figure.subplots(), table.index.to_numpy()
     if table["median"].notna().all():
-        label = f"{100 * ci_prob:g}% interval"
+        label = interval_label(ci_prob)
         ax.vlines(budgets, table["lower"], table["upper"], color="C0", linewidth=1.5, label=label)
         ax.plot(budgets, table["median"], "o-", color="C0", label="Value, corrected")
     ax.plot(budgets, table["estimate"], "x", color="C1", label="Estimate (optimistic)")
     care = curve.about("comparators")[OBSERVED_CARE]
     ax.axhline(care, color=ink(), linestyle="--", linewidth=1, label="Observed care")
     ax.set_xlabel(text(f"Budget: the highest {curve.quantity} allowed", 60))
-    ax.set_ylabel(text(mean_of(curve.about("study")), 32))
+    ax.set_ylabel(text(value_label(curve.about("study")), 32))
     return finished(figure)

@@ -43,7 +43,7 @@ def inclusion(result: Result, *, most: int = 15, figure: Canvas | None = None) -
         for used, (colour, label) in _BARS.items():
             if len(bars := shown[shown["recommended"] == used]):
                 ax.barh(bars.index, bars["share"], color=colour, label=label)
-        label_categories(ax.yaxis, list(map(result.policy.labels.name, shown["column"])))
+        label_categories(ax.yaxis, list(map(result.policy.labels.term, shown["column"])))
         ax.set(xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6))
         ax.set_title(_title(result, stage - 1), fontsize="medium")
     label_shares(axes[-1].xaxis)

@@ -17,6 +17,7 @@ from bayesdtr.plots.canvas import (
     require,
     text,
 )
+from bayesdtr.regimes.history.parse import stage_title
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.positivity.diagnostics import BALANCE_LIMIT
 from bayesdtr.regimes.rules.labels import Regimes, read_regimes
@@ -50,8 +51,11 @@ def overlap(study: Study, *, figure: Canvas | None = None) -> Canvas:
         same, others = (_shares(chances[rows & decision.decides]) for rows in (got, ~got))
         ax.stairs(same, _PROBABILITY_EDGES, fill=True, color="C0", alpha=0.7, label="Got this arm")
         ax.stairs(others, _PROBABILITY_EDGES, color="C1", linewidth=1.8, label="Got another")
-        ax.set_title(text(decision.plan.title, 28), fontsize="medium")
-        ax.set(xlabel=text(f"Probability of arm {decision.arms[code]}", 24), xlim=(0, 1))
+        column, labels = study.stages[stage].treatment, study.labels
+        arm = "arm " * (column not in labels.levels) + labels.level(column, decision.arms[code])
+        title = stage_title(stage, labels.name(column), study.history.layout)
+        ax.set_title(text(title, 28), fontsize="medium")
+        ax.set(xlabel=text(f"Probability of {arm}", 28), xlim=(0, 1))
         label_shares(ax.yaxis)
     return finished(figure, "Share of the group")
 
@@ -103,7 +107,8 @@ def balance(
         for index, stage in enumerate(imbalance["stage"].values):
             marker = "os^Dv"[index % 5]
             ax.plot(imbalance.sel(stage=stage), range(count), marker, label=f"Stage {stage}")
-    label_categories(ax.yaxis, imbalance["covariate"].values.tolist(), 40)
+    labels = source.labels if isinstance(source, Study) else source.policy.labels
+    label_categories(ax.yaxis, list(map(labels.term, imbalance["covariate"].values.tolist())), 40)
     ax.set(xlabel="Standardized difference after weighting", ylim=(count - 0.4, -0.6))
     if count < len(worst):
         ax.set_title(f"The {count} least balanced of {len(worst)}", fontsize="medium")

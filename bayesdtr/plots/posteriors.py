@@ -6,9 +6,11 @@ No smoothing: these posteriors pile up at bounds and have several modes, which a
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgba
 
+from bayesdtr.calibration.decisions.policy import PolicyResult
 from bayesdtr.calibration.result import Calibration
 from bayesdtr.plots.canvas import (
     Canvas,
@@ -26,11 +28,14 @@ from bayesdtr.plots.canvas import (
 )
 from bayesdtr.plots.limits import MOST_PAIRED
 from bayesdtr.plots.sources import require_parameters
+from bayesdtr.plots.words import interval_label
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.draws import interval_levels
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.space.parameters import Choice, Parameter, Real
+
+Drawn = Result | Calibration | PolicyResult
 
 _BINS = 40
 _MOST_ATOMS = 70
@@ -82,10 +87,15 @@ def _zoomed(parameter: Parameter, draws: Floats, best: float) -> Parameter:
     return parameter if share > _LEAST_UNZOOMED else part
 
 
-def _marginals(result: Result | Calibration, names: Names) -> list[Marginal]:
-    require(result, Result | Calibration, "the result of a search of regimes or of bd.calibrate")
+def _marginals(result: Drawn, names: Names) -> list[Marginal]:
+    require(result, Drawn, "the result of a search of regimes or policies, or of bd.calibrate")
+    sets: Any
     if isinstance(result, Calibration):
         space, sets, best, label = result.space, result.sets, result.findings["best"], "Best fit"
+    elif isinstance(result, PolicyResult):
+        space, label = result.space, "Best on average"
+        sets = pd.DataFrame(space.points(result.optima()[[*space.names]]), columns=space.names)
+        best = {name: result.best[name] for name in space.names}
     else:
         space, sets = result.policy.space, result.posterior()
         require_parameters(space)
@@ -100,12 +110,12 @@ def _marginals(result: Result | Calibration, names: Names) -> list[Marginal]:
     return marginals
 
 
-def histograms(
-    result: Result | Calibration, marginals: list[Marginal], figure: Canvas | None
-) -> Canvas:
+def histograms(result: Drawn, marginals: list[Marginal], figure: Canvas | None) -> Canvas:
     figure, axes = panels(figure, len(marginals))
     for ax, marginal in zip(axes, marginals, strict=True):
         _histogram(ax, marginal)
+        if len(axes) > 1:
+            thin_ticks(ax.xaxis, marginal.parameter)
     distances = isinstance(result, Calibration) and not result.has_posterior
     return finished(figure, "Share of near-optimal sets" if distances else "Posterior probability")
 
@@ -120,22 +130,17 @@ def _histogram(ax: Axes, marginal: Marginal) -> None:
         ax.stairs(shares, edges, fill=True, color="C0")
     ax.axvline(best, color=ink(), linestyle="--", linewidth=1, label=best_name)
     label_parameter(ax, "x", name, parameter)
-    thin_ticks(ax.xaxis, parameter)
     ax.update_datalim([(parameter.low, 0), (parameter.high, 0)])
     ax.autoscale_view()
     label_shares(ax.yaxis)
 
 
-def optimum(
-    result: Result | Calibration, parameters: Names = None, *, figure: Canvas | None = None
-) -> Canvas:
-    """The posterior of each parameter: of the best regime, or of a calibrated model."""
+def optimum(result: Drawn, parameters: Names = None, *, figure: Canvas | None = None) -> Canvas:
+    """The posterior of each parameter: of the best regime or policy, or of a calibrated model."""
     return histograms(result, _marginals(result, parameters), figure)
 
 
-def pairs(
-    result: Result | Calibration, parameters: Names = None, *, figure: Canvas | None = None
-) -> Canvas:
+def pairs(result: Drawn, parameters: Names = None, *, figure: Canvas | None = None) -> Canvas:
     """The joint posterior of each pair of parameters, darker where it is more probable."""
     marginals = _marginals(result, parameters)
     if (count := len(marginals)) > MOST_PAIRED:
@@ -152,6 +157,7 @@ def pairs(
             continue
         if column == row:
             _histogram(ax, marginals[row])
+            thin_ticks(ax.xaxis, marginals[row].parameter)
             ax.set_yticks([])
         else:
             _joint(ax, marginals[column], marginals[row])
@@ -196,7 +202,7 @@ def optimum_by_step(
             ax.set(ylabel=text(f"Probability of {name}", 22), ylim=(-0.05, 1.05))
         else:
             median, lower, upper = np.quantile(draws, interval_levels(ci_prob), axis=0)
-            ax.vlines(result.steps, lower, upper, color="C0", label=f"{100 * ci_prob:g}% interval")
+            ax.vlines(result.steps, lower, upper, color="C0", label=interval_label(ci_prob))
             ax.plot(result.steps, median, "o", color="C0", label="Median")
             if parameter:
                 label_parameter(ax, "y", name, parameter)

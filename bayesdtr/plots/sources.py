@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from bayesdtr.emulators.fit import EmulatorFit
-from bayesdtr.plots.canvas import mean_of
 from bayesdtr.plots.landscape import Evaluated, Landscape
+from bayesdtr.plots.words import value_label
 from bayesdtr.regimes.bootstrap.evaluation import check_study
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator
 from bayesdtr.regimes.optimum.result import Result
@@ -53,7 +53,7 @@ def landscape_of(source: Source, estimator: EstimatorLike | None = None) -> Land
     if isinstance(source, Mechanism):
         # By itself a mechanism states its parameters only through a study, which needs patients.
         study = source.study(source.simulate(500, np.random.default_rng(0)))
-        truth = truth_of(source, study.space, mean_of(study.describe()))
+        truth = truth_of(source, study.space, value_label(study.describe()))
         best = None if source.optimum is None else study.space.points(source.optimum)[0]
         return replace(truth, best=best, best_name="True optimum")
     if isinstance(source, Search):
@@ -120,7 +120,7 @@ def _of_result(result: Result) -> Landscape:
     added = search["added_at"].values > 0 if "added_at" in search else False
     known = Landscape(
         space=space,
-        quantity=mean_of(result.about("study")),
+        quantity=value_label(result.about("study")),
         name=_estimate_name(result.about("settings")["estimator"]["name"]),
         evaluated=Evaluated(points, values, added),
         best=space.points(result.regime)[0],
@@ -184,7 +184,7 @@ def _of_study(study: Study, estimator: EstimatorLike) -> Landscape:
     surface = chosen.prepare(study).surface()
     estimated = Landscape(
         space=study.space,
-        quantity=mean_of(study.describe()),
+        quantity=value_label(study.describe()),
         name=_estimate_name(chosen.name),
         height=lambda points: surface.values(points)[0],
     )

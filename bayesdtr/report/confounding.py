@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from bayesdtr import plots
+from bayesdtr.plots.words import arm_words, labels_of, quantity, regime_words
 from bayesdtr.regimes.sensitivity.result import Sensitivity
 from bayesdtr.regimes.study.study import Study
-from bayesdtr.report import patients, regimes, studies
+from bayesdtr.report import patients, studies
 from bayesdtr.report.blocks import (
     Blocks,
     Bullets,
@@ -54,7 +55,8 @@ def describe(result: Sensitivity, study: Study | None = None) -> Blocks:
     yield Picture("Gains against the strength", lambda: plots.sensitivity(result), caption)
     if measured := result.about("benchmarks"):
         largest = max(abs(strength) for *_, strength in measured)
-        rows = [[name, str(stage), number(x, largest)] for stage, name, x in measured]
+        labels = labels_of(result.about("study"))
+        rows = [[labels.term(name), str(stage), number(x, largest)] for stage, name, x in measured]
         title = "The strength that each measured covariate would have had, if omitted"
         yield Table(["Covariate", "Stage", "Strength"], rows, title)
     table = result.summary(CI_PROB)
@@ -62,27 +64,26 @@ def describe(result: Sensitivity, study: Study | None = None) -> Blocks:
         yield Table(
             ["Strength", *_MEASURES],
             _rows(table.loc[name]),
-            f"Gain over {regimes.in_words(result, name)}",
+            f"Gain over {regime_words(result, name)}",
         )
     yield from patients.tables(result)
     yield from settings_section(result)
 
 
 def _meaning(result: Sensitivity) -> str:
-    confounding, outcome = result.about("confounding"), result.about("study")["outcome"]
+    confounding, outcome = result.about("confounding"), quantity(result.about("study"))
     shares, arms = confounding["stages"], confounding["arms"]
     if arms is None:
         who, treated = "an arm", "that arm"
     else:
         named = dict.fromkeys(arm for arm, share in zip(arms, shares, strict=True) if share)
-        words = result.about("labels")["arms"]
-        who = " or ".join(words.get(str(arm), f"arm {arm}") for arm in named)
+        who = " or ".join(arm_words(result, arm) for arm in named)
         treated = "the same treatment"
     stages = f" It is multiplied by {plain(shares)} at the successive stages." * (
         set(shares) != {1}
     )
     return (
-        f"The strength is how much higher the mean {outcome} of patients who got {who} would have "
+        f"The strength is how much higher the {outcome} of patients who got {who} would have "
         f"been than that of others with the same recorded history, had all got {treated} (the "
         f"confounding function of Brumback, Hernan, Haneuse and Robins, 2004).{stages}"
     )
@@ -96,7 +97,7 @@ def _rows(table: pd.DataFrame) -> list[list[str]]:
 
 
 def _named(result: Sensitivity, rows: list[list[str]]) -> list[list[str]]:
-    return [[regimes.in_words(result, name), *cells] for name, *cells in rows]
+    return [[regime_words(result, name), *cells] for name, *cells in rows]
 
 
 def _tip(strength: float) -> str:

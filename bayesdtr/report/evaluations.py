@@ -5,6 +5,7 @@ from typing import Any
 
 from bayesdtr import plots
 from bayesdtr.plots.limits import MOST_ROWS
+from bayesdtr.plots.words import better, capitalized, labels_of, quantity, regime_words
 from bayesdtr.regimes.bootstrap.evaluation import Evaluation
 from bayesdtr.regimes.estimators.base import OBSERVED_CARE
 from bayesdtr.regimes.study.study import Study
@@ -77,13 +78,13 @@ def _validation(result: Evaluation) -> Blocks:
     [draws] = result.named_values().values()
     median, interval = summary_of(draws)
     yield Paragraph(
-        f"Mean {study['outcome']} under this rule: {median} ({INTERVAL} {interval}); "
-        f"{studies.better(study)}. This needs no correction if these patients had no part in "
+        f"{capitalized(quantity(study))} under this rule: {median} ({INTERVAL} {interval}); "
+        f"{better(study)}. This needs no correction if these patients had no part in "
         "choosing the rule.",
         "lead",
     )
     names, title = list(result.value_draws()[1]), "Gain: this rule minus each alternative"
-    words = [regimes.in_words(result, x) for x in names]
+    words = [regime_words(result, x) for x in names]
     yield _stacked([regimes.contrast_table(result, x, title) for x in names], words)
     if others := [table for x in names for table in regimes.relative_table(result, x)]:
         title = f"Other scales: this rule against each ({INTERVAL}s)"
@@ -107,7 +108,16 @@ def _subgroups(result: Evaluation) -> Blocks:
         for (regime, _), gap in shown.differences(OBSERVED_CARE).items():
             change = _cell(gap - base[regime]) if regime in base else MISSING
             base.setdefault(regime, gap)
-            rows.append([f"{name}: {regime}", size, _cell(values[regime]), _cell(gap), change])
+            group = labels_of(part.about("study")).term(name)
+            rows.append(
+                [
+                    f"{group}; {regime}" if len(values) > 1 else group,
+                    size,
+                    _cell(values[regime]),
+                    _cell(gap),
+                    change,
+                ]
+            )
     header = [
         "Subgroup",
         "Patients",
@@ -129,11 +139,11 @@ def _first(result: Evaluation, count: int) -> Evaluation:
 def _values(result: Evaluation, most: int) -> Blocks:
     shown, study = _first(result, most), result.about("study")
     rows = [
-        [regimes.in_words(result, name), *summary_of(x)]
+        [regime_words(result, name), *summary_of(x)]
         for group in shown.value_draws()
         for name, x in group.items()
     ]
-    title = f"Mean {study['outcome']} under each regime ({studies.better(study)})"
+    title = f"{capitalized(quantity(study))} under each regime ({better(study)})"
     yield Table(["Regime", "Median", INTERVAL], rows, title)
     if (count := result.idata["posterior"].sizes["regime"]) > most:
         yield Paragraph(f"These are the first {most} of {count:,} regimes; summary() has all.")

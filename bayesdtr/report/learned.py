@@ -27,7 +27,7 @@ def section(result: Result) -> Blocks:
     table = table[(table.groupby("stage").cumcount() < _MOST_LISTED) | table["recommended"]]
     rows = [
         [
-            result.policy.labels.name(row.column),
+            result.policy.labels.term(row.column),
             str(row.stage),
             percent(row.share),
             plain(row.recommended),

@@ -1,11 +1,11 @@
 """Who the patients were, what became of them, their balance, and what was imputed."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
+from bayesdtr.plots.words import Description, labels_of
 from bayesdtr.regimes.bootstrap.evaluation import RegimeResult
 from bayesdtr.regimes.study.characteristics import FEWEST, as_frames
 from bayesdtr.report.blocks import Blocks, Heading, Paragraph, Table
@@ -41,21 +41,25 @@ def tables(result: BaseResult) -> Blocks:
         ]
         title = "Largest standardized difference between arms"
         yield Table(["Covariate", "Stage", "Before weighting", "After weighting"], rows, title)
-    yield from _filled(result.about("study").get("missing", {}))
+    yield from _filled(result.about("study"))
 
 
-def _cell(count: float, mean: float, sd: float) -> str:
-    if np.isnan(mean):
-        return MISSING
-    if np.isnan(count):
-        return f"{number(mean, sd)} ({number(sd, sd)})"
-    return f"{count:,.0f} ({mean:.1%})"
+def _cells(by_arm: pd.DataFrame, counts: str) -> Iterator[str]:
+    """A row's, all with the same decimals."""
+    scale = by_arm["sd"].max()
+    for count, mean, sd in by_arm[[counts, "mean", "sd"]].to_numpy():
+        if np.isnan(mean):
+            yield MISSING
+        elif np.isnan(count):
+            yield f"{number(mean, scale)} ({number(sd, scale)})"
+        else:
+            yield f"{count:,.0f} ({mean:.1%})"
 
 
 def _baseline(table: pd.DataFrame, sizes: pd.Series) -> Table:
     rows = [["Patients", *(f"{size:,.0f}" for size in sizes)]]
     for name, by_arm in table.groupby("covariate", sort=False):
-        rows.append([str(name), *(_cell(*x) for x in by_arm[["count", "mean", "sd"]].to_numpy())])
+        rows.append([str(name), *_cells(by_arm, "count")])
         if by_arm["missing"].any() and not by_arm["count"].notna().any():
             rows.append([f"{name}, not recorded", *(f"{x:,.0f}" for x in by_arm["missing"])])
     return Table(["", *sizes.index], rows, "Baseline characteristics")
@@ -69,17 +73,18 @@ def _follow_up(table: pd.DataFrame, outcome: str) -> Table:
         if table[key].notna().any()
     ]
     if table["mean"].notna().any():
-        rows.append([outcome, *(_cell(*x) for x in table[["events", "mean", "sd"]].to_numpy())])
+        rows.append([outcome, *_cells(table, "events")])
     return Table(["", *table.index], rows, "Outcomes and follow-up")
 
 
-def _filled(missing: Mapping[str, Any]) -> Blocks:
+def _filled(study: Description) -> Blocks:
+    missing = study.get("missing", {})
     how = {
         "carried_forward": "carried forward",
         "imputed": f"imputed {missing.get('imputations')} times",
     }
     rows = [
-        [name, f"{count:,}", words]
+        [labels_of(study).term(name), f"{count:,}", words]
         for key, words in how.items()
         for name, count in missing.get(key, {}).items()
     ]

@@ -7,6 +7,7 @@ import xarray as xr
 
 from bayesdtr import plots
 from bayesdtr.plots.limits import MOST_CURVES
+from bayesdtr.plots.words import better_sign, regime_words
 from bayesdtr.regimes.bootstrap.evaluation import Evaluation, Reference, RegimeResult
 from bayesdtr.regimes.history.stage import Dose, Known
 from bayesdtr.regimes.optimum.result import Result
@@ -22,7 +23,6 @@ from bayesdtr.report.wording import (
     percent,
     plain,
 )
-from bayesdtr.runtime.result import BaseResult
 
 BETTER, WORSE, UNCLEAR, SAME = "better", "worse", "no clear difference", "the same regime"
 
@@ -37,22 +37,15 @@ def contrast_table(result: RegimeResult, reference: Reference, title: str) -> Ta
             reading = BETTER if row.probability_better > 0.5 else WORSE
         rows.append(
             [
-                in_words(result, other if reference is None else name),
+                regime_words(result, other if reference is None else name),
                 *estimate_and_interval(row.median, row.lower, row.upper),
                 percent(row.probability_better),
                 MISSING if np.isnan(row.lower) else reading,
             ]
         )
-    favoured = "positive" if result.about("study")["direction"] == "maximize" else "negative"
     first = "Compared with" if reference is None else "Regime"
     header = [first, "Difference", INTERVAL, "Probability better", "Reading"]
-    return Table(header, rows, f"{title} ({favoured} is better)")
-
-
-def in_words(result: BaseResult, name: str) -> str:
-    """A comparator's name, with the user's labels for its arms."""
-    words = result.about("labels")["comparators"] if "labels" in result.idata.attrs else {}
-    return words.get(name, name)
+    return Table(header, rows, f"{title} ({better_sign(result.about('study'))})")
 
 
 def relative_table(result: RegimeResult, reference: Reference) -> Blocks:
@@ -63,7 +56,7 @@ def relative_table(result: RegimeResult, reference: Reference) -> Blocks:
     ratios, odds, needed = (table[["median", "lower", "upper"]].to_numpy() for table in tables)
     rows = [
         [
-            in_words(result, other if reference is None else name),
+            regime_words(result, other if reference is None else name),
             *(_ratio(*table[k]) for table in (ratios, odds)),
             _needed(*needed[k]),
         ]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesdtr import plots
+from bayesdtr.plots.words import arm_words, better, capitalized, quantity, regime_words
 from bayesdtr.regimes.estimators.base import OBSERVED_CARE
 from bayesdtr.regimes.optimum.result import BudgetCurve, Result
 from bayesdtr.regimes.study.study import Study
@@ -80,7 +81,7 @@ def describe_curve(curve: BudgetCurve, study: Study | None = None) -> Blocks:
     ]
     value = _value_title(curve) if corrected else "Estimate (optimistic)"
     title = (
-        f"Mean {described['outcome']} ({studies.better(described)}) under the best regime "
+        f"{capitalized(quantity(described))} ({better(described)}) under the best regime "
         f"within each budget for the {curve.quantity}"
     )
     yield Table(["Budget", value, INTERVAL, "Used", "Chance within budget", "Regime"], rows, title)
@@ -123,8 +124,8 @@ def _value_and_gains(result: Result) -> Blocks:
         else "This is corrected for the regime's having been chosen on the same data."
     )
     yield Paragraph(
-        f"Mean {study['outcome']} under this regime: {median} ({INTERVAL} {interval}); "
-        f"{studies.better(study)}. {standing}",
+        f"{capitalized(quantity(study))} under this regime: {median} ({INTERVAL} {interval}); "
+        f"{better(study)}. {standing}",
         "lead",
     )
     yield (
@@ -151,9 +152,9 @@ def _estimates(result: Result) -> Blocks:
     estimates = {"This regime (apparent)": result.about("estimate")} | result.about("comparators")
     spread = np.ptp(list(estimates.values()))
     rows = [
-        [regimes.in_words(result, name), number(value, spread)] for name, value in estimates.items()
+        [regime_words(result, name), number(value, spread)] for name, value in estimates.items()
     ]
-    yield Table(["Regime", f"Mean {study['outcome']} ({studies.better(study)})"], rows)
+    yield Table(["Regime", f"{capitalized(quantity(study))} ({better(study)})"], rows)
     yield Paragraph(
         "This regime was chosen for its estimate, so that estimate flatters it. Do not report it "
         "as the regime's value."
@@ -189,8 +190,7 @@ def _arm_shares(result: Result) -> Table:
         for stage, row in zip(shares["stage"].values, shares.values, strict=True)
         if result.policy.course or result.policy.stages[stage - 1].arms
     ]
-    words = result.about("labels")["arms"] if "labels" in result.idata.attrs else {}
-    header = ["Decision", *(words.get(str(arm), f"Arm {arm}") for arm in shares["arm"].values)]
+    header = ["Decision", *(capitalized(arm_words(result, arm)) for arm in shares["arm"].values)]
     return Table(header, rows, f"Share of {who} to whom the regime gives each arm")
 
 
@@ -212,7 +212,7 @@ def _posterior(result: Result) -> Blocks:
     table = result.summary(CI_PROB)
     names = {"value": _value_title(result), "apparent_value": "Apparent value (optimistic)"}
     names |= {
-        f"gain[{name}]": f"Gain over {regimes.in_words(result, name)}"
+        f"gain[{name}]": f"Gain over {regime_words(result, name)}"
         for _, name in result.differences()
     }
     names |= {name: f"Best {name}" for name in result.regime if name in table.index}
@@ -221,11 +221,12 @@ def _posterior(result: Result) -> Blocks:
             names[str(key)],
             *wording.estimate_and_interval(*row[["median", "lower", "upper"]]),
             number(row.filter(like="mcse").max(), row["upper"] - row["lower"]),
-            in_full(result.regime).get(str(key), ""),
         ]
+        + [in_full(result.regime).get(str(key), "")] * bool(result.regime)
         for key, row in table.loc[list(names)].iterrows()
     ]
-    yield Table(["", "Median", INTERVAL, "Monte Carlo error", "Recommended"], rows, "Posterior")
+    header = ["", "Median", INTERVAL, "Monte Carlo error"] + ["Recommended"] * bool(result.regime)
+    yield Table(header, rows, "Posterior")
     source = (
         "draws of the model's posterior, each with Dirichlet weights on the patients and"
         if _is_posterior(result)

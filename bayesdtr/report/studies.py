@@ -1,14 +1,12 @@
 """What a study declares: its design, its estimand, and what must hold for a causal reading."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from bayesdtr.plots.words import Description, better, labels_of
 from bayesdtr.regimes.study.study import Study
 from bayesdtr.report.blocks import Block, Blocks, Bullets, Facts, Heading, Paragraph, Table
 from bayesdtr.report.learned import form_in_words
 from bayesdtr.report.wording import counted, parameter_ranges, plain
-
-type Description = Mapping[str, Any]  # from `Study.describe`
 
 _STAGE_FIELDS = {
     "rule": "Rule",
@@ -38,10 +36,6 @@ _ESTIMATORS = {
 }
 
 
-def better(study: Description) -> str:
-    return "higher is better" if study["direction"] == "maximize" else "lower is better"
-
-
 def headline(study: Description) -> str:
     outcome = f"Outcome: {study['outcome']} ({better(study)})."
     if "stages" not in study:  # an evaluation in format 1
@@ -57,8 +51,9 @@ def _design(study: Description, space: Description) -> Blocks:
     labels = _STAGE_FIELDS | ({"censoring": "Censoring model"} if "survival" in study else {})
     for index, stage in enumerate(study.get("stages", []), 1):
         repeated = study.get("repeated")
-        title = f"{'Each period' if repeated else f'Stage {index}'} ({stage['treatment']})"
-        yield Facts(_stage_facts(stage, labels) | _course_facts(repeated or {}), title)
+        name = labels_of(study).name(stage["treatment"])
+        title = f"{'Each period' if repeated else f'Stage {index}'} ({name})"
+        yield Facts(_stage_facts(stage, labels) | _course_facts(study), title)
     if comparators := study.get("comparators"):
         rules = {
             name: "; ".join(x or "a function" for x in each) for name, each in comparators.items()
@@ -68,10 +63,11 @@ def _design(study: Description, space: Description) -> Blocks:
         yield Facts(parameter_ranges(space), "Parameters")
 
 
-def _course_facts(repeated: Description) -> dict[str, str]:
-    if repeated.get("absorbing") is None:
+def _course_facts(study: Description) -> dict[str, str]:
+    if (repeated := study.get("repeated", {})).get("absorbing") is None:
         return {}
-    facts, grace = {"Arm that patients stay on": plain(repeated["absorbing"])}, repeated["grace"]
+    arm = labels_of(study).level(study["stages"][0]["treatment"], repeated["absorbing"])
+    facts, grace = {"Arm that patients stay on": arm}, repeated["grace"]
     if grace["periods"]:
         facts["Grace period"] = f"{counted(grace['periods'], 'period')}, {grace['timing']} timing"
     return facts
@@ -108,7 +104,9 @@ def _competing(study: Description) -> Blocks:
     outcome = study.get("survival") or study.get("event") or {}
     if (competing := outcome.get("competing")) is None:
         return
-    name = competing if isinstance(competing, str) else f"{outcome['event']} = {competing}"
+    labels = labels_of(study)
+    column = isinstance(competing, str)
+    name = labels.event(competing) if column else labels.term(f"{outcome['event']}={competing}")
     yield Paragraph(
         f"Patients with the competing event ({name}) count as free of the main event for good, so "
         "a regime can also lower the risk by bringing on the competing event."
@@ -123,11 +121,13 @@ def _quantity(study: Description) -> str:
         return f"the cumulative incidence ({study['outcome']})"
     if not (survival := study.get("survival")):
         return f"the mean of {study['outcome']}"
-    event, horizon = f"the event ({survival['event']})", plain(survival["horizon"])
+    labels = labels_of(study)
+    horizon = f"{plain(survival['horizon'])} {labels.units.get(survival['time'], '')}".rstrip()
+    event, time = f"the event ({labels.event(survival['event'])})", labels.name(survival["time"])
     if survival["measure"] == "survival":
-        return f"the probability that {event} has not occurred by {survival['time']} = {horizon}"
+        return f"the probability that {event} has not occurred by {time} = {horizon}"
     return (
-        f"the restricted mean survival time, which is the mean of {survival['time']} spent free "
+        f"the restricted mean survival time, which is the mean of {time} spent free "
         f"of {event} up to {horizon},"
     )
 
@@ -178,10 +178,10 @@ def describe(study: Study) -> Blocks:
     rows = [
         [
             decision.plan.title,
-            str(arm),
+            study.labels.level(stage.treatment, arm),
             f"{(decision.decides & (decision.received == code)).sum():,}",
         ]
-        for decision in study.history.decisions
+        for stage, decision in zip(study.stages, study.history.decisions, strict=True)
         for code, arm in enumerate(decision.arms or ["a dose"])
     ]
     yield Paragraph(f"Study of {headline(described)}", "lead")

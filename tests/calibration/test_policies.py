@@ -34,6 +34,7 @@ def test_a_continuous_policy_is_tailored_to_the_input_that_matters():
     found = searched(lambda dose, peak: -((dose - peak) ** 2), {"dose": (0, 30)}, budget=900)
     assert found.best["dose"] == pytest.approx(11, abs=0.2)
     assert found.evppi("peak") == pytest.approx(DRAWS["peak"].var(ddof=0), rel=0.03)
+    assert bd.plots.optimum(found).axes[0].lines[0].get_xdata()[0] == found.best["dose"]
     assert np.diff(np.sort(found.policies()["dose"])).min() > 0.01
 
 

@@ -55,10 +55,11 @@ def acceptability(
     """Each strategy's probability of being best. A band marks the one that is best on average."""
     figure, ax = _panel(analysis, figure)
     table = analysis.acceptability(thresholds).sort_index()
-    best, label = np.array([analysis.best(x) for x in table.index]), "Best on average"
+    best = np.array([analysis.best(x) for x in table.index])
     for place, (name, shares) in enumerate(table.items()):
         ax.plot(shares, color=f"C{place}", label=text(name))
-        ax.plot(shares.where(best == name), color=ink(), alpha=0.2, lw=7, zorder=1, label=label)
+    chosen = table.where(best[:, None] == table.columns.to_numpy())
+    ax.plot(chosen, color=ink(), alpha=0.2, lw=7, zorder=1)[0].set_label("Best on average")
     label_shares(ax.yaxis)
     ax.set(ylabel="Probability of being best", ylim=(-0.03, 1.03))
     _mark_threshold(ax, analysis)

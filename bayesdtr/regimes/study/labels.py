@@ -3,10 +3,13 @@
 import ast
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from bayesdtr.regimes.history.repeated import Event
+from bayesdtr.regimes.history.survival import Survival
 from bayesdtr.regimes.patients.table import Table, plain
 from bayesdtr.regimes.positivity.support import MAX_STATIC_SEQUENCES, static_label
 from bayesdtr.regimes.rules import syntax
@@ -16,6 +19,7 @@ from bayesdtr.runtime.settings import conformed
 
 type LabelsLike = Mapping[str, str | Mapping[Any, str]]
 
+_TERM = re.compile(r"([^=]+?)(\[\d+\])?(=.+)?", re.S)
 _RELATIONS = {
     ast.Gt: "is above",
     ast.GtE: "is at least",
@@ -64,6 +68,29 @@ class Labels:
 
     def level(self, column: str, level: Any) -> str:
         return self.levels.get(column, {}).get(_key(level), str(plain(level)))
+
+    def event(self, column: str) -> str:
+        """The words for its value 1, or else its name."""
+        return self.levels.get(column, {}).get("1", self.name(column))
+
+    def outcome(self, outcome: str | Survival | Event) -> str:
+        if isinstance(outcome, str):
+            return self.heading(outcome)
+        if isinstance(outcome, Event):
+            return replace(outcome, event=self.event(outcome.event)).name
+        worded = replace(outcome, event=self.event(outcome.event), time=self.name(outcome.time))
+        return f"{worded.name} {self.units.get(outcome.time, '')}".rstrip()  # after the horizon
+
+    def term(self, text: str) -> str:
+        """A covariate as diagnostics name it: a column, as `x`; at a stage, as `x[2]`; or a level
+        of either, as `x=a`."""
+        if text in self.names or not (parts := _TERM.fullmatch(text)):
+            return self.name(text)
+        column, stage, level = parts.groups("")
+        words = self.name(column) + stage
+        if level and (column in self.names or column in self.levels):
+            return f"{words}: {self.level(column, level[1:])}"
+        return words + level
 
     def of_arms(self, stages: Sequence[tuple[str, Sequence[Any]]]) -> dict[str, dict[str, str]]:
         """From each stage's treatment and arms: words for the "arms" that mean one thing at every

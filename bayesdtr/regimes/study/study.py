@@ -291,7 +291,7 @@ class Study(Displayed):
     def describe(self) -> dict[str, Any]:
         """The design as plain data, with no patient's values."""
         return self._design_details() | {
-            "outcome": self.labels.heading(self.outcome_name),
+            "outcome": self.labels.outcome(self.survival or self.event or self.outcome_name),
             "direction": self.direction,
             "patients": int(np.count_nonzero(self.history.sampling_weights)),
             "clusters": None if self.history.clusters is None else self.history.n_clusters,
@@ -301,6 +301,8 @@ class Study(Displayed):
     def _design_details(self) -> dict[str, Any]:
         """The settings that only some studies have, as plain data."""
         details = {"survival": self.survival.describe()} if self.survival else {}
+        if self.labels:
+            details["labels"] = asdict(self.labels)
         if self.event:
             details["event"] = asdict(self.event)
         if self.repeated:

@@ -30,8 +30,8 @@ _DESIGNS = {"sobol": "Sobol sequence", "latin_hypercube": "Latin hypercube"}
 def describe(result: Calibration) -> Blocks:
     settings = result.settings
     subtitle = (
-        f"Model {settings['model']}: {counted(len(result.space), 'parameter')} and "
-        f"{counted(len(settings['targets']), 'target')}."
+        f"{counted(len(result.space), 'parameter')} and "
+        f"{counted(len(settings['targets']), 'target')}. Model: {settings['model']}."
     )
     yield Title("Calibration report", subtitle)
     yield from _summary(result)

@@ -146,18 +146,18 @@ def describe_policy(result: PolicyResult) -> Blocks:
     yield Table(["Parameter", f"Median ({INTERVAL}), or shares"], rows, "Each draw's best policy")
     yield from attention(result.notices)
     yield Heading("Other policies")
+    caption = "Where the best policy would lie if the draw were known."
+    yield Picture("The best policy's parameters", lambda: plots.optimum(result), caption)
+    table = result.policies().head(_MOST_POLICIES)
+    finite = np.isfinite(result.space.size)  # otherwise no one policy has a chance of being best
     rows = [
-        [str(rank + 1), *map(plain, row[:-4]), *map(number, row[-4:-1]), percent(row[-1])]
-        for rank, *row in result.policies().head(_MOST_POLICIES).itertuples()
+        [str(rank + 1), *map(plain, row[:-4])]
+        + [number(x, table["shortfall"].max()) for x in row[-4:-1]]
+        + [percent(row[-1])] * int(finite)
+        for rank, *row in table.itertuples()
     ]
-    header = [
-        "Rank",
-        *names,
-        "Net benefit",
-        "Shortfall",
-        "Its Monte Carlo error",
-        "Probability best",
-    ]
+    header = ["Rank", *names, "Net benefit", "Shortfall", "Its Monte Carlo error"]
+    header += ["Probability best"] * int(finite)
     yield Table(header, rows, "The best of those run on every draw")
     yield from _inputs(result.inputs, result.evppi)
     yield Facts(parameter_ranges(result.settings["policy"]), "Region searched")
