@@ -115,11 +115,12 @@ class FollowUp:
         return without_round_off(np.arange(1, count + 1) * horizon / count)
 
     @cached_property
-    def failing(self) -> list[Integers]:
-        """For each of `times`, the patients who had the event then or since the one before."""
+    def failing(self) -> tuple[Integers, Integers]:
+        """The patients who had the event, earliest first, and how many had by each of `times`."""
         patients = np.flatnonzero(self.failed)
-        step = self.times[:-1].searchsorted(self.time[patients])
-        return [patients[step == k] for k in range(len(self.times))]
+        patients = patients[self.time[patients].argsort(kind="stable")]
+        counts = self.time[patients].searchsorted(self.times[:-1], "right")
+        return patients, np.r_[counts, len(patients)]
 
     @property
     def bounds(self) -> tuple[float, float]:

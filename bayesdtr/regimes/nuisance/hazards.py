@@ -63,7 +63,7 @@ class Stratum:
         leaving = self._by_time @ (weights * risk)
         # Exact unless patients of different risk are censored together.
         hazards = np.log1p(leaving / staying) * (self._by_time @ weights) / leaving
-        for _ in range(_MAX_STEPS):
+        for _ in range(_MAX_STEPS if len(self.leavers) > len(hazards) else 0):
             slope, curvature = _leaver_derivatives(hazards[self.left_at] * risk, weights)
             slope = np.maximum(self._by_time @ slope, 1e-100)
             step = np.log(slope / (hazards * staying)) / (1 + self._by_time @ curvature / slope)
@@ -77,7 +77,7 @@ class Stratum:
 
     def _accumulated(self, hazards: Floats) -> Floats:
         total = np.vstack([np.zeros(hazards.shape[1]), hazards.cumsum(axis=0)])
-        return total[self.last] - total[self.first]
+        return total[self.last] - total[self.first] if self.first.any() else total[self.last]
 
     def cumulative_hazard(self, coefficients: Floats, weights: Floats) -> Floats:
         """Minus the log probability of outlasting what each patient outlasted."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -64,7 +65,9 @@ class Nuisance:
         assert history.follow_up
         everyone = np.ones((1, history.n_patients))
         follows = history.following(assigned)[-1].astype(float) if assigned else everyone
-        steps = [weights[:, rows] @ follows[:, rows].T for rows in history.follow_up.failing]
+        patients, counts = history.follow_up.failing
+        failed, following = weights.take(patients, axis=1), follows.T[patients]
+        steps = [failed[:, a:b] @ following[a:b] for a, b in pairwise([0, *counts])]
         return ratio(np.stack(steps, axis=2).cumsum(axis=2), (weights @ follows.T)[:, :, None])
 
     def notices(self) -> list[str]:

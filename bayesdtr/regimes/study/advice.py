@@ -24,9 +24,10 @@ def advise(policy: Policy, patients: pd.DataFrame, regime: Floats, optima: Float
         spread = optima[np.linspace(0, len(optima) - 1, min(len(optima), _MOST_DRAWS)).astype(int)]
         distinct, counts = np.unique(spread, axis=0, return_counts=True)
         agreeing = sum(
-            counts[block]
-            @ (policy.next_treatment(patients, distinct[block]).codes == decision.codes)
+            # Unlike `@`, this makes no copy of the comparisons as 8-byte numbers.
+            np.einsum("r,rp->p", counts[block].astype(np.int16), same)
             for block in chunks(len(distinct), len(due))
+            for same in [policy.next_treatment(patients, distinct[block]).codes == decision.codes]
         )
         probability = np.where(due, agreeing / len(spread), np.nan)
     table = _table(decision, probability)
