@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesdtr.regimes.history.cohort import Cohort, Endings, Loss
 from bayesdtr.regimes.history.decisions import FILL_IN, Decision, arms_of, decide
@@ -45,7 +46,8 @@ def read_cohort(
     with located("outcome"):
         for name in outcomes:
             Table(source.frame).require(name)
-    table = with_summaries(layout.read(source.frame), layout, declared_summaries(repeated.stage))
+    frame = _with_losses_of(like, event, source.frame)
+    table = with_summaries(layout.read(frame), layout, declared_summaries(repeated.stage))
     patients = _by_patient(source, layout, column)
     inherited = like.decisions[0].plan.inputs()["outcome_model"] if like else ()
     plan = replace(
@@ -74,6 +76,14 @@ def read_cohort(
         endings=endings,
         incidence=not column,
     )
+
+
+def _with_losses_of(main: Cohort | None, event: Event | None, frame: pd.DataFrame) -> pd.DataFrame:
+    """If the main event is the competing one here, its empty cells still mark who was lost."""
+    if not (event and main and main.endings.event and main.endings.event.event == event.competing):
+        return frame
+    cells, lost = Table(frame).numbers(event.event), Table(frame).empty(main.endings.event.event)
+    return frame.assign(**{event.event: np.where(lost & (cells == 0), np.nan, cells)})
 
 
 def with_summaries(

@@ -72,6 +72,8 @@ def _fences(values: Floats) -> tuple[float, float]:
     others = values[values != median]
     low = min(np.quantile(others, 0.25, method="higher"), median)
     high = max(np.quantile(others, 0.75, method="lower"), median)
+    if low == high:  # just one value lies on each side, as with the times of three periods
+        low, high = others.min(), others.max()
     return low - FENCE * (high - low), high + FENCE * (high - low)
 
 

@@ -155,16 +155,18 @@ class PeriodLayout(Layout):
         first = np.diff(patient[order], prepend=-1) != 0
         begins = self.times[0] if self.times else ""
         problems = {
-            "repeat a period. Keep one row for each patient and period": ~first & (steps == 0),
-            "follow a gap, or are unevenly spaced. Give each patient a row for every period until "
-            "their follow-up ends": ~first & ~np.isclose(steps, 1),
-            f"begin a patient's follow-up, which should begin at {begins}. Give the earlier rows "
-            "too, or count periods from each patient's own entry": first & (period[order] != 0),
+            "A period is repeated in {}. Keep one row for each patient and period.": (
+                ~first & (steps == 0)
+            ),
+            "There is a gap, or an uneven step, before {}. Give each patient a row for every "
+            "period until their follow-up ends.": ~first & ~np.isclose(steps, 1),
+            "Follow-up starts with {}, but should begin at {}. Give the earlier rows too, or count "
+            "periods from each patient's own entry.": first & (period[order] != 0),
         }
         for problem, wrong in problems.items():
-            if wrong.any():
+            if count := int(wrong.sum()):
                 rows = data.iloc[order[wrong][:5]]
-                raise InputError(f"{_name(rows[id], rows[time], int(wrong.sum()))} {problem}.")
+                raise InputError(problem.format(_name(rows[id], rows[time], count), begins))
         known = lengths.max() <= len(self.times)
         times = self.times[: lengths.max()] if known else range(lengths.max())
         name = time if known else "period"

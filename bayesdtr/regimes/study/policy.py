@@ -68,6 +68,7 @@ class PolicyCourse:
     periods: int
     absorbing: Any
     grace: int
+    events: Sequence[str] = ()  # the columns in which anything but 0 ends follow-up
 
     def in_words(self) -> str:
         if self.absorbing is None:
@@ -138,8 +139,9 @@ class Policy:
         known = levels, functions, codes.missing_codes, plausible
         course = None
         if isinstance(history, Cohort):
-            repeated = history.repeated
-            course = PolicyCourse(history.n_stages, repeated.absorbing, repeated.window.periods)
+            repeated, event = history.repeated, history.endings.event
+            grace, events = repeated.window.periods, event.columns if event else []
+            course = PolicyCourse(history.n_stages, repeated.absorbing, grace, events)
         return cls(history.space, history.layout, tuple(stages), *known, course, labels)
 
     def describe(self) -> dict[str, Any]:
@@ -243,6 +245,8 @@ class Policy:
         )
         _refuse_other_arms(table, stage.treatment, stage.arms, ~undecided)
         is_due = undecided[periods.last] & (periods.lengths <= course.periods)
+        for name in filter(table.__contains__, course.events):
+            is_due &= ~periods.earlier(table.numbers(name) > 0)[periods.last]
         staying = absorbed(table, stage.treatment, stage.arms, course.absorbing)
         # A grace period stays open, so the rule's earlier answers count too.
         asked = is_due[periods.patient] & ~staying[periods.last][periods.patient]

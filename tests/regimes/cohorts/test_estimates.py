@@ -82,6 +82,37 @@ def test_every_estimator_is_consistent_and_the_default_doubly_robust(grace, abso
         assert abs(wrong_weights.estimate({"level": 1}, "ipw") - truth) > 0.012
 
 
+def test_the_g_formula_lets_the_rules_variables_interact():
+    """The event needs the marker and a last treatment, which the rule gives only as a first."""
+    rng, n = np.random.default_rng(0), 8000
+    x = rng.integers(2, size=(n, 1)).repeat(3, axis=1)
+    a = rng.random((n, 3)) < np.where(x, 0.8, 0.3)
+    a[:, 1:] = rng.random((n, 2)) < 0.5
+    y = x * a * [0, 0, 1] * (rng.random((n, 3)) < 0.8)
+    rows = {"id": np.arange(n).repeat(3), "month": [0, 1, 2] * n, "x": x, "a": 1 * a, "y": y}
+    data = pd.DataFrame({name: np.ravel(cells) for name, cells in rows.items()})
+    rule = "month == 2 and x >= level and lag(cumsum(a), default=0) < 1"
+    stage = bd.Stage("a", rule=rule, propensity="x * C(month)", outcome_model="x * a * C(month)")
+    event, levels = bd.Event("y", periods=3), {"level": (0, 1)}
+    capped = bd.Study(data, event, bd.Repeated(stage), levels, id="id", time="month")
+    assert capped.estimate({"level": 1}, "gformula") == pytest.approx(0.4, abs=0.02)
+
+
+def test_the_g_formula_follows_a_value_that_bends_in_a_tail():
+    """The rule leaves a narrow band of low markers at risk, where few go untreated."""
+    rng, n = np.random.default_rng(0), 20_000
+    x = rng.normal(22, 3, (n, 1)) + rng.normal(0, 0.5, (n, 2))
+    a = rng.random((n, 2)) < np.where((x > 15) & (x < 17), 0.8, 0.2)
+    y = (x < 17) & ~a & [False, True]
+    rows = {"id": np.arange(n).repeat(2), "month": [0, 1] * n, "x": x, "a": 1 * a, "y": 1 * y}
+    data = pd.DataFrame({name: np.ravel(cells) for name, cells in rows.items()})
+    stage = bd.Stage("a", rule="x < cut", propensity="1", outcome_model="month * I(x < 17) * a")
+    event, cuts = bd.Event("y", periods=2), {"cut": (14, 16)}
+    tail = bd.Study(data, event, bd.Repeated(stage), cuts, id="id", time="month")
+    truth = ((x[:, 1] >= 15) & (x[:, 1] < 17)).mean()
+    assert tail.estimate({"cut": 15}, "gformula") == pytest.approx(truth, abs=0.004)
+
+
 def incidence(time, status, at):
     fitted = CumIncidenceRight(time, status)
     return np.r_[0, fitted.cinc[0]][fitted.times.searchsorted(at, "right")]
@@ -256,6 +287,9 @@ def test_patients_in_mid_course_get_their_next_treatment(result):
     ]
     assert advice["treatment"].tolist() == [0, 1, 1, 1, None]
     assert advice["stage"].tolist()[:4] == [2, 3, 2, 2]
+    ended = pd.DataFrame({"id": [1, 1, 2, 2], "month": [0, 1] * 2, "x": 15, "a": [0, None] * 2})
+    advice = result.recommend(ended.assign(y=[1, None, 0, None]))
+    assert advice["treatment"].tolist() == [None, 1]
 
 
 @pytest.mark.parametrize("grace", GRACES[1:])

@@ -71,9 +71,9 @@ def test_rows_past_the_horizon_are_not_used():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (DATA.drop(FIRST[3]), f"{WHO} at month 4.* follow a gap"),
+        (DATA.drop(FIRST[3]), f"a gap.*{WHO} at month 4"),
         (DATA.drop(FIRST[0]), f"{WHO} at month 1.* should begin at 0"),
-        (pd.concat([DATA, DATA.loc[[FIRST[2]]]]), f"{WHO} at month 2.* repeat a period"),
+        (pd.concat([DATA, DATA.loc[[FIRST[2]]]]), f"repeated in.*{WHO} at month 2"),
         (changed(FIRST[6], y=1), f"1 row .{WHO} at month 7.* after the event"),
         (changed(FIRST[5], d=1), f"2 rows .{WHO} at month 6.* after the competing event"),
         (changed(FIRST[6], y=np.nan), f"{WHO} at month 7.* after an empty 'y'"),
@@ -168,3 +168,20 @@ def test_arms_may_be_text():
     rule = "'art' if x < threshold else 'wait'"
     estimates = study(named, rule, absorbing="art").estimate(REGIMES)
     np.testing.assert_allclose(estimates, study().estimate(REGIMES), atol=2e-3)
+
+
+def test_the_competing_event_as_a_second_outcome_has_the_main_ones_losses():
+    swapped = bd.Event("d", periods=8, competing="y")
+    marked = study(DATA.assign(d=DATA["d"].mask(DATA["y"].isna())), outcome=swapped)
+    np.testing.assert_allclose(
+        study().with_outcome(swapped).estimate(REGIMES, "ipw"), marked.estimate(REGIMES, "ipw")
+    )
+
+
+@pytest.mark.parametrize(("propensity", "told"), [("x", True), ("x + C(lag(a))", False)])
+def test_a_treatment_model_that_forgets_the_previous_treatment_gets_a_notice(propensity, told):
+    rng = np.random.default_rng(0)
+    switches = pd.Series(rng.random(len(DATA)) < 0.3).groupby(DATA["id"]).cumsum()
+    stopping = study(DATA.assign(a=switches % 2), absorbing=None, propensity=propensity)
+    notices = stopping.estimate(REGIMES, "ipw").attrs["notices"]
+    assert any("Add C(lag(a))" in notice for notice in notices) == told

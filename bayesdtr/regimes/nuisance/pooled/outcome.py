@@ -7,6 +7,8 @@ own for each period and arm, and it holds none of the events' noise.
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import combinations, product
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +26,12 @@ from bayesdtr.regimes.nuisance.pooled.weights import PooledNuisance
 from bayesdtr.regimes.nuisance.recursion import OutcomeFit
 from bayesdtr.regimes.patients.table import Table
 from bayesdtr.regimes.rules import syntax
+from bayesdtr.regimes.rules.formulas import row_products
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.errors import located
 
 _KNOTS, _TIME_KNOTS = 6, 4
+_MOST_PRODUCTS, _MOST_CONTRASTS = 27, 4
 _LOOKS_AHEAD = (6, 36)  # periods
 _PENALTY = 1.0  # on standardized terms: what one patient, or one event, would say of each
 _CONTROLS_PER_EVENT, _FEWEST_CONTROLS = 20, 20_000
@@ -39,19 +43,22 @@ class _Splines:
 
     def __init__(self, cohort: Cohort) -> None:
         table, linear, curves = cohort.table, [np.ones((len(cohort.table), 1))], []
-        tailoring = _tailoring_variables(cohort.decisions[0].plan)
+        tailoring, paired = _tailoring_variables(cohort.decisions[0].plan), []
         for name in cohort.decisions[0].covariates:
             known = ~table.empty(name)
             if name != cohort.layout.time and known.any():
                 knots = _tailoring_knots(cohort.n_patients) if name in tailoring else _KNOTS
                 coding = code(table, name, known, knots, extend=True)
-                linear.append(coding.linear.astype(np.float32))
-                curves += [curve.astype(np.float32) for curve in coding.curves]
+                blocks = [block.astype(np.float32) for block in (coding.linear, *coding.curves)]
+                linear.append(blocks[0])
+                curves += blocks[1:]
+                if name in tailoring and blocks[0].shape[1] <= _MOST_CONTRASTS:
+                    paired.append([blocks[0], *reversed(blocks[1:])])  # the smoothest first
                 if not known[cohort.periods.starts[1] :].all():
                     linear.append((~known[:, None]).astype(float))
         self.linear = sum(block.shape[1] for block in linear)
-        self.columns = _side_by_side([*linear, *curves])
-        self.size = self.columns.shape[1]  # without any that are appended
+        self.size = self.linear + len(curves)  # the others serve only the step to the next period
+        self.columns = _side_by_side([*linear, *curves, *_tensor_products(paired)])
         count = len(cohort.periods.slices)
         periods = Table(pd.DataFrame({"period": range(count)}))
         time = code(periods, "period", np.ones(count, dtype=bool), _TIME_KNOTS)
@@ -71,6 +78,13 @@ def _tailoring_knots(patients: int) -> Knots:
     """A value bends sharply at the rule's threshold, which may lie in a tail. So knots are evenly
     spaced in normal scores, and grow in number at the usual rate, so that the bias vanishes."""
     return tuple(ndtr(np.linspace(-3, 3, max(_KNOTS, round(1.6 * patients**0.2)))))
+
+
+def _tensor_products(variables: list[list[Floats]]) -> list[Floats]:
+    """Of each pair's first blocks. A rule that joins conditions makes its variables interact."""
+    pairs = list(combinations(variables, 2))
+    depth = isqrt(_MOST_PRODUCTS // max(len(pairs), 1))
+    return [row_products(*x) for left, right in pairs for x in product(left[:depth], right[:depth])]
 
 
 def _side_by_side(blocks: list[np.ndarray], dtype: type = np.float32) -> np.ndarray:

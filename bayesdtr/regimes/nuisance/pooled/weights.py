@@ -18,6 +18,7 @@ from bayesdtr.regimes.nuisance.probabilities import (
     model_terms,
     treatment_model,
 )
+from bayesdtr.regimes.rules.formulas import Formula
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import located
 
@@ -87,7 +88,26 @@ class PooledNuisance(Nuisance):
     def weighting_notices(self, max_weight: float | None) -> list[str]:
         notices = [x for model in (self.treatment, *self.censoring) for x in model.notices()]
         capped = [] if max_weight is None else [f"Weights are truncated at {max_weight:g}."]
-        return self.notices() + notices + capped
+        return self.notices() + notices + self._persistence_notices() + capped
+
+    def _persistence_notices(self) -> list[str]:
+        """A score test of the previous treatment, which a formula often leaves out."""
+        cohort, periods = self.history, self.history.periods
+        plan, decides = cohort.decisions[0].plan, cohort.decisions[0].decides
+        formula = isinstance(plan.propensity, Formula)
+        if not formula or cohort.absorbing is not None or plan.treatment in plan.propensity.names:
+            return []
+        rows = np.arange(periods.starts[1], len(decides))
+        previous, weights = cohort.arm[periods.continues], (cohort.row_weights * decides)[rows]
+        stays, chance = cohort.arm[rows] == previous, self.treatment.observed()[previous, rows]
+        if weights @ (stays - chance) <= 4 * np.sqrt(weights**2 @ (chance * (1 - chance))):
+            return []
+        return [
+            f"{plan.title}: patients keep their previous treatment in "
+            f"{weights @ stays / weights.sum():.0%} of decisions, but the treatment model expects "
+            f"{weights @ chance / weights.sum():.0%}. Add C(lag({plan.treatment})) to propensity "
+            "or, if the treatment never stops, give absorbing=."
+        ]
 
 
 def _loss_model(
