@@ -22,7 +22,6 @@ from bayesdtr.emulators.inference.refit import RunningFit, build_density, refit
 from bayesdtr.runtime.arrays import Box, Floats
 
 MOST_COMPONENTS = 16
-_MOST_DRAWS = 8  # of each component's hyperparameters
 _GROWTH = 1.1  # of the data, between estimates of the hyperparameters
 
 
@@ -148,17 +147,15 @@ def correlated_normals(correlation: Floats, count: int, rng: np.random.Generator
 class VectorFit:
     reduction: Reduction
     fits: Sequence[RunningFit]
-    estimated_at: int  # how many points the reduction and hyperparameters come from
 
     @cached_property
     def posterior(self) -> VectorPosterior:
-        parts = [fit.posterior.thinned(_MOST_DRAWS) for fit in self.fits]
-        return VectorPosterior(self.reduction, parts)
+        return VectorPosterior(self.reduction, [fit.posterior for fit in self.fits])
 
     def is_current(self, count: int) -> bool:
         """Whether the hyperparameters can still serve `count` points."""
         by_mode = all(isinstance(fit.state, Mode) for fit in self.fits)
-        return by_mode and count < _GROWTH * self.estimated_at
+        return by_mode and count < _GROWTH * self.fits[0].estimated_at
 
     def conditioned(self, inputs: Floats, values: Floats) -> "VectorFit":
         """On more data, with the same reduction and hyperparameters."""
@@ -167,8 +164,8 @@ class VectorFit:
             density, noise_fits = build_density(
                 fit.density.emulator, inputs, column, fit.density.box, fit
             )
-            fits.append(RunningFit(density, fit.state, noise_fits))
-        return VectorFit(self.reduction, fits, self.estimated_at)
+            fits.append(RunningFit(density, fit.state, fit.estimated_at, noise_fits))
+        return VectorFit(self.reduction, fits)
 
 
 def fit_vector(
@@ -185,4 +182,4 @@ def fit_vector(
         refit(emulator, inputs, column, box, earlier.get(index), seed + index)
         for index, column in enumerate(reduction.basis @ values.T)
     ]
-    return VectorFit(reduction, fits, len(inputs))
+    return VectorFit(reduction, fits)

@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import log_ndtr, logsumexp
 
 from bayesdtr.emulators.gp.posterior import Posterior
-from bayesdtr.emulators.inference.refit import RUNNING_DRAWS
 from bayesdtr.emulators.paths import contenders, peaks_among
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import require_option
@@ -113,13 +112,12 @@ class Acquisition(NamedTuple):
     build: Callable[[AcquisitionContext], Score]
     noisy: bool = True  # whether it takes the function to vary from call to call
     measures_improvement: bool = False  # whether its score is an expected improvement
-    most_draws: int = 8  # of hyperparameters to average over
 
 
 def expected_improvement(*, noisy: bool) -> Acquisition:
     name = "noisy_expected_improvement" if noisy else "expected_improvement"
     build = partial(_improvement, reinterpolated=not noisy)
-    return Acquisition(name, build, noisy, measures_improvement=True, most_draws=RUNNING_DRAWS)
+    return Acquisition(name, build, noisy, measures_improvement=True)
 
 
 ACQUISITIONS = {

@@ -7,6 +7,7 @@ surrogate: `Loop` emulates one value at a point, and calibration a vector of the
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from scipy.spatial.distance import cdist
 from bayesdtr.emulators.emulator import Emulator
 from bayesdtr.emulators.fit import EmulatorFit
 from bayesdtr.emulators.gp.posterior import Posterior
+from bayesdtr.emulators.inference.importance import Particles
 from bayesdtr.emulators.inference.refit import RunningFit, refit
 from bayesdtr.emulators.inputs import check_size
 from bayesdtr.runtime.arrays import Booleans, Box, Floats
@@ -25,7 +27,6 @@ from bayesdtr.search.maximize import Candidates, best_of, maximize
 from bayesdtr.search.region import Region
 from bayesdtr.space.space import SIGNS
 
-_ROUGH_DRAWS = 6
 _SAME_AS_ASKED = 1e-3  # in the unit cube: callers often round what they were given
 
 
@@ -100,7 +101,11 @@ class BaseLoop(ABC):
 
     def _data(self) -> tuple[Floats, Floats, Box]:
         kept = self.succeeded
-        return self.encoding.inputs(self.points[kept]), self.values[kept], self.encoding.box
+        return (
+            self.encoding.inputs(self.points.compress(kept, axis=0)),
+            self.values[kept],
+            self.encoding.box,
+        )
 
     def distances(self, a: Floats, b: Floats) -> Floats:
         span = self.encoding.box.span
@@ -162,19 +167,24 @@ class Loop(BaseLoop):
     def __init__(self, strategy: Strategy, seed: int) -> None:
         super().__init__(strategy.region, seed, strategy.acquisition.noisy)
         self.strategy = strategy
-        self._fit: RunningFit | None = None
+        self.first_draws: Particles | None = None  # of a similar search, to start from
         self._last_used: RunningFit | None = None
 
     def tell(self, points: Floats, values: Floats) -> None:
-        self._fit = None
+        for name in ("fit", "working_fit"):
+            vars(self).pop(name, None)
         super().tell(points, values)
 
-    @property
+    @cached_property
     def fit(self) -> RunningFit:
         """Starts from the fit behind the last proposal, so that looking never alters the search."""
-        if self._fit is None:
-            self._fit = refit(self.strategy.emulator, *self._data(), self._last_used, self.seed)
-        return self._fit
+        emulator = self.strategy.emulator
+        return refit(emulator, *self._data(), self._last_used, self.seed, self.first_draws)
+
+    @cached_property
+    def working_fit(self) -> RunningFit:
+        """The fit behind the next proposal, whose hyperparameters may be a few points old."""
+        return (self._last_used and self._last_used.carried(*self._data()[:2])) or self.fit
 
     @property
     def fitted_values(self) -> Floats:
@@ -201,10 +211,8 @@ class Loop(BaseLoop):
         emulator = self.strategy.emulator
         return EmulatorFit.from_data(emulator, *self._data(), self.encoding.names, self.seed)
 
-    def context(
-        self, candidates: Floats, most_draws: int, rng: np.random.Generator
-    ) -> AcquisitionContext:
-        posterior = self.fit.posterior.thinned(most_draws)
+    def context(self, candidates: Floats, rng: np.random.Generator) -> AcquisitionContext:
+        posterior = self.working_fit.posterior
         if len(self.pending):
             posterior = posterior.fantasize(self.encoding.inputs(self.pending))
         return AcquisitionContext(
@@ -212,7 +220,7 @@ class Loop(BaseLoop):
         )
 
     def _suggest(self, among: Floats | None, watch_plateau: bool) -> tuple[Floats, float] | None:
-        fit = self._last_used = self.fit
+        fit = self._last_used = self.working_fit
         if fit.notice:
             self.notices.append(fit.notice)
         if (found := self._best(self.strategy.acquisition, among)) is None:
@@ -224,11 +232,10 @@ class Loop(BaseLoop):
         return point, math.exp(score) / fit.density.scale
 
     def _best(self, acquisition: Acquisition, among: Floats | None) -> tuple[Floats, float] | None:
-        merits = self.strategy.sign * self.fitted_values
-        candidates = Candidates.around(self.region, self.points[self.succeeded], merits, self._rng)
-        context = self.context(candidates.points, acquisition.most_draws, self._rng)
-        score, rough = acquisition.build(context), None
-        if len(context.posterior.weights) > 2 * _ROUGH_DRAWS:
-            few = context.posterior.thinned(_ROUGH_DRAWS)
-            rough = acquisition.build(context._replace(posterior=few))
-        return self._highest(score, candidates, among, rough_score=rough)
+        posterior = self.working_fit.posterior
+        merits = self.strategy.sign * posterior.weights.dot(posterior.fitted)
+        candidates = Candidates.around(
+            self.region, self.points.compress(self.succeeded, axis=0), merits, self._rng
+        )
+        score = acquisition.build(self.context(candidates.points, self._rng))
+        return self._highest(score, candidates, among, climbs=not self.region.is_coarse)

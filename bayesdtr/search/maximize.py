@@ -1,13 +1,13 @@
 """Maximize a score over a region: rank many candidates, then climb from the best few."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesdtr.emulators.inference.bfgs import ascend
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
-from bayesdtr.runtime.chunks import chunks
 from bayesdtr.search.acquisition import Score
 from bayesdtr.search.region import Region
 from bayesdtr.space.encoding import Encoding
@@ -30,24 +30,30 @@ class Candidates(NamedTuple):
         rng: np.random.Generator,
         effort: int = 1,
     ) -> "Candidates":
-        cover = region.cover(effort * region.effort, rng)
+        cover = region.scout(effort * region.effort, rng)
         leaders = points[merits.argsort()[-4:]]
         near = region.near(leaders, effort * region.effort // 4, rng)
         return cls(np.concatenate([cover, near]), len(cover))
 
 
+@cache
+def _stencil(movable: tuple[bool, ...]) -> tuple[Floats, Floats]:
+    """Steps from a point for central differences, and the weights that make a gradient of them."""
+    axes = np.eye(len(movable))[list(movable)]
+    signs = np.concatenate([np.zeros((1, len(movable))), axes, -axes])
+    return _DIFFERENCE * signs, signs / (2 * _DIFFERENCE)
+
+
 def climb(score: Score, encoding: Encoding, starts: Floats, tolerance: float) -> Floats:
     """The points at the tops of the hills that `starts` stand on."""
     low, span = encoding.box
-    moves = np.diag(_DIFFERENCE * span)[encoding.movable]
-    stencil = np.concatenate([np.zeros((1, len(low))), moves, -moves])
-    slopes = np.zeros((len(stencil), len(low)))
-    slopes[1:] = np.sign(stencil[1:]) / (2 * _DIFFERENCE)
+    steps, slopes = _stencil(tuple(encoding.movable.tolist()))
+    stencil = low + span * steps
 
     def objective(unit: Floats, _: Integers) -> tuple[Floats, Floats]:
-        inputs = (low + span * unit)[:, None] + stencil
+        inputs = (span * unit)[:, None] + stencil
         scores = np.maximum(score(inputs.reshape(-1, len(low))), _NO_SCORE).reshape(len(unit), -1)
-        return scores[:, 0].copy(), scores @ slopes
+        return scores[:, 0].copy(), scores.dot(slopes)
 
     maxima = ascend(
         objective,
@@ -70,17 +76,16 @@ def maximize(
     rough_score: Score | None = None,
     tolerance: float = 1e-2,
     most_starts: int = 6,
+    climbs: bool = True,
 ) -> tuple[Floats, float] | None:
     """The best `acceptable` point and its score. `rough_score` is a cheaper one to scout with."""
     encoding, points = region.encoding, candidates.points
     scores = (rough_score or score)(encoding.inputs(points))
     order = (-scores).argsort()
-    # Ranked apart, or starts near the best so far would crowd out distant hills.
-    distant = order < candidates.covering
-    count = min(1 + len(region.space), most_starts)
-    if region.enumerated or not encoding.movable.any():
-        finalists = points[order[:_SHORTLIST]]
-    else:
+    if climbs and not region.enumerated and encoding.movable.any():
+        # Ranked apart, or starts near the best so far would crowd out distant hills.
+        distant = order < candidates.covering
+        count = min(1 + len(region.space), most_starts)
         starts = points[np.concatenate([order[distant][:count], order[~distant][: count - 1]])]
         finalists = np.concatenate(
             [climb(rough_score or score, encoding, starts, tolerance), starts]
@@ -90,11 +95,14 @@ def maximize(
             leader = score(encoding.inputs(finalists)).argmax()
             polished = climb(score, encoding, finalists[leader, None], tolerance)
             finalists = np.concatenate([polished, finalists[leader, None], finalists[:count]])
-    if len(finalists := finalists[acceptable(finalists)]):
+    else:
+        finalists = points[order[: _SHORTLIST if rough_score else 0]]
+    if len(finalists) and len(finalists := finalists[acceptable(finalists)]):
         final_scores = score(encoding.inputs(finalists))
-        return finalists[final_scores.argmax()], float(final_scores.max())
-    for chunk in chunks(len(order), 1, 64):
-        batch = order[chunk]
+        best = final_scores.argmax()
+        return finalists[best], float(final_scores[best])
+    for start in range(0, len(order), _SHORTLIST):
+        batch = order[start : start + _SHORTLIST]
         if (kept := batch[acceptable(points[batch])]).size:
             return points[kept[0]], float(scores[kept[0]])
     return None

@@ -75,13 +75,13 @@ class RestartingLoop(Loop):
         if _top(restart)[1] > self._to_beat:  # its emulator suits this hill best, so it polishes
             return _is_climbed(restart, _POLISHING_STEPS)
         tried = len(restart.improvements) > 2 * len(self.region.space)
-        scale = self._scale / restart.fit.density.scale
+        scale = self._scale / restart.working_fit.density.scale
         return tried and _is_climbed(restart, _LOWER_HILL_STEPS, scale)
 
     def _start_again(self) -> Loop | None:
         peak, self._to_beat = _top(self)
         peaks = self.encoding.inputs(np.array([*self._peaks, peak]))
-        posterior = self.fit.posterior.thinned(8)
+        posterior = self.fit.posterior
         region = Region(self.region.space, partial(_is_elsewhere, self.encoding, posterior, peaks))
         known = region.allows(self.points)
         if region.excluded_share == 1 or not self.succeeded[known].any():

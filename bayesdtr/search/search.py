@@ -15,6 +15,7 @@ from bayesdtr.emulators.emulator import Emulator, as_emulator
 from bayesdtr.emulators.fit import EmulatorFit
 from bayesdtr.emulators.inputs import LARGEST_NUMBER
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.decimals import as_shown
 from bayesdtr.runtime.errors import BayesDTRWarning, InputError, require_count
 from bayesdtr.runtime.parallel.threads import one_blas_thread
 from bayesdtr.runtime.seeds import RandomSeed, resolve_seed, stream
@@ -75,9 +76,7 @@ class Search:
         self._loop = RestartingLoop(strategy, self.random_seed)
         design = Design() if design is None else design
         self._generated = isinstance(design, str | Design)
-        points = initial_points(space, design, 4 + 2 * len(space), self.random_seed)
-        # As `tell` will read them, since it takes a few for numbers in single precision.
-        self._design = space.points(space.labels(points))
+        self._design = initial_points(space, design, 4 + 2 * len(space), self.random_seed)
         self._unused, self._notices_shown = self._design, 0
         self._full_fit: tuple[int, EmulatorFit] | None = None
 
@@ -120,7 +119,10 @@ class Search:
         rows = self.space.points(point)
         if len(rows) != 1:
             raise InputError(f"tell takes one point at a time; got {len(rows)}.")
-        self._record(rows, value, point)
+        # A point that was asked for stays as it was, even if it could pass for single precision.
+        pending = self._loop.pending
+        asked = pending[(as_shown(pending) == rows).all(axis=1)]
+        self._record(asked[:1] if len(asked) else rows, value, point)
 
     def _record(self, rows: Floats, value: Any, point: Mapping[str, Any]) -> None:
         self._loop.tell(rows, np.array([_as_value(value, point)]))
@@ -194,9 +196,7 @@ class Search:
         """What the acquisition makes of each point now, such as its expected improvement."""
         loop, rng = self._informed(), stream(self.random_seed, "acquisition values")
         acquisition = loop.strategy.acquisition
-        context = loop.context(
-            loop.region.cover(loop.region.effort, rng), acquisition.most_draws, rng
-        )
+        context = loop.context(loop.region.cover(loop.region.effort, rng), rng)
         scores = np.exp(acquisition.build(context)(self._inputs(points)))
         return xr.DataArray(scores, dims="point", name=acquisition.name)
 

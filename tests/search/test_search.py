@@ -298,3 +298,27 @@ def test_a_bad_value_is_refused_and_the_history_kept(value):
     with pytest.raises(bd.InputError, match="The value at"):
         search.tell({"x": 1, "y": 1}, value)
     assert len(search.history) == 1
+
+
+def test_its_own_points_are_never_taken_for_single_precision():
+    search = bd.Search({"x": (0, 1)}, design=bd.Design("sobol", 256), random_seed=1)
+    asked = [search.ask() for _ in range(256)]
+    for point in asked:
+        search.tell(point, 0.0)
+    search.tell({"x": float(np.float32(0.3))}, 0.0)
+    *own, users = search.history["x"]
+    assert own == [point["x"] for point in asked]
+    assert not np.any(np.array(own) * 2**30 % 1)  # as Sobol's sequence gave them
+    assert users == 0.3
+
+
+def test_hyperparameters_are_estimated_as_the_data_grow_and_at_a_surprise():
+    search = bd.Search({"x": (0, 1)}, emulator=bd.Emulator(inference="map"), random_seed=1)
+    for x in np.linspace(0, 1, 20):
+        search.tell({"x": x}, np.sin(5 * x))
+    estimated_at = []
+    for step in range(9):
+        point = search.ask()
+        estimated_at.append(search._loop.working_fit.estimated_at)
+        search.tell(point, np.sin(5 * point["x"]) + (step == 7))
+    assert estimated_at == [20] * 5 + [25] * 3 + [28]

@@ -7,7 +7,8 @@ hyperparameters stay at their center, so all emulators with default priors share
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from bayesdtr.emulators.gp.settings import EmulatorSettings
 from bayesdtr.emulators.gp.structure import PROFILES
 from bayesdtr.runtime.arrays import Box, Floats
 from bayesdtr.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from bayesdtr.emulators.gp.compiled import CompiledProcess
 
 _LOG_OF_NOTHING = -80.0  # added to a log variance, leaves none
 
@@ -31,23 +35,13 @@ class LogDensity:
         box: Box,
         known_noise: Callable[[Floats], Floats] | None = None,
     ) -> None:
-        self.emulator, self.points, self.values, self.box = emulator, points, values, box
-        self.known_noise = known_noise
+        self.emulator, self.box, self.known_noise = emulator, box, known_noise
         self.profile = PROFILES[emulator.kernel if isinstance(emulator.kernel, str) else "matern52"]
         center, self.scale = center_and_scale(values)
-        basis, frequencies = emulator.noise_model.basis(points, box)
         centers = prior_centers(center, self.scale, emulator.lengthscale_factor * box.span)
-        self.data: dict[str, Any] = {
-            "points": points,
-            "observed": values,
-            "scale": np.array(self.scale),
-            "profile": self.profile,
-            "basis": basis,
-            "frequencies": frequencies,
-            "known_noise": known_noise(points) if known_noise else np.zeros(len(values)),
-        } | {f"{name}_center": np.asarray(value) for name, value in centers.items()}
-        self.compiled = emulator.structure.compiled(self.data, emulator.noise_model.latent)
-        self.arguments = tuple(self.data[name] for name in self.compiled.data_names)
+        self.data: dict[str, Any] = {"scale": np.array(self.scale), "profile": self.profile}
+        self.data |= {f"{name}_center": np.asarray(value) for name, value in centers.items()}
+        self._observe(points, values)
         self.priors = dict(emulator.hyperparameters)
         if (
             emulator.own_kernel
@@ -57,9 +51,32 @@ class LogDensity:
             self.priors["variance"] = 1.0
         self._lay_out(centers)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _observe(self, points: Floats, values: Floats) -> None:
+        self.points, self.values = points, values
+        basis, frequencies = self.emulator.noise_model.basis(points, self.box)
+        self.data = self.data | {
+            "points": points,
+            "observed": values,
+            "basis": basis,
+            "frequencies": frequencies,
+            "known_noise": self.known_noise(points) if self.known_noise else np.zeros(len(values)),
+        }
+        self.arguments = [self.data[name] for name in self.compiled.data_names]
+
+    def on(self, points: Floats, values: Floats) -> "LogDensity":
+        """The same model, priors included, of other data."""
+        density = object.__new__(LogDensity)
+        vars(density).update(vars(self))
+        density._observe(points, values)
+        return density
+
+    @cached_property
+    def compiled(self) -> "CompiledProcess":
+        return self.emulator.structure.compiled(self.data, self.emulator.noise_model.latent)
+
+    def __getstate__(self) -> dict[str, Any]:
         """Compiled functions do not pickle, so a copy finds or compiles its own."""
-        return type(self), (self.emulator, self.points, self.values, self.box, self.known_noise)
+        return {name: part for name, part in vars(self).items() if name != "compiled"}
 
     def _lay_out(self, centers: dict[str, Any]) -> None:
         sizes = {"parameter": len(self.box.span), "noise_basis": len(self.data["frequencies"])}
@@ -97,10 +114,6 @@ class LogDensity:
         middle = np.full(size, center).tolist() if kind.dim else [float(center)]
         return middle, [spread if free else 0.0] * size
 
-    def extended(self, points: Floats, values: Floats) -> "LogDensity":
-        points, values = np.vstack([self.points, points]), np.concatenate([self.values, values])
-        return LogDensity(self.emulator, points, values, self.box, self.known_noise)
-
     def compile_for_search(self) -> None:
         """Numba compiles at a function's first call; make those calls while progress is shown."""
         compiled, theta = self.compiled, self._center
@@ -109,13 +122,13 @@ class LogDensity:
         compiled.prior(theta[None], self.points, self.profile, self.points)
 
     def theta(self, positions: Floats) -> Floats:
-        return self._center + positions @ self._stretch
+        return self._center + positions.dot(self._stretch)
 
     def with_gradient(self, position: Floats) -> tuple[float, Floats]:
         """The log posterior density and its gradient; -inf where it cannot be computed."""
         value, by_theta = self.compiled.density(self.theta(position), *self.arguments)
-        height, gradient = float(value), self._stretch @ by_theta
-        if math.isfinite(height + gradient @ gradient):
+        height, gradient = float(value), self._stretch.dot(by_theta)
+        if math.isfinite(height + gradient.dot(gradient)):
             return height, gradient
         return -math.inf, np.zeros(self.size)
 

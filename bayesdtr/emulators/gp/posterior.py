@@ -1,5 +1,6 @@
 """The surface given the data: a mixture of Gaussian processes, one for each hyperparameter draw."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,8 +31,9 @@ class Posterior:
     def condition(cls, density: LogDensity, thetas: Floats, weights: Floats) -> "Posterior":
         count = len(density.values)
         alphas, whiteners = np.empty((len(thetas), count)), np.empty((len(thetas), count, count))
-        for draw, theta in enumerate(thetas):
-            _, alphas[draw], whiteners[draw] = density.compiled.condition(theta, *density.arguments)
+        condition = density.compiled.condition
+        for draw in range(len(thetas)):
+            _, alphas[draw], whiteners[draw] = condition(thetas[draw], *density.arguments)
         return cls(density, thetas, weights, alphas, whiteners)
 
     @classmethod
@@ -56,8 +58,9 @@ class Posterior:
 
     def fantasize(self, pending: Floats) -> "Posterior":
         """As if `pending` points had returned their predicted values, so that proposals spread."""
-        density = self.density.extended(pending, self.mean(pending))
-        return Posterior.condition(density, self.thetas, self.weights)
+        points = np.vstack([self.density.points, pending])
+        values = np.concatenate([self.density.values, self.mean(pending)])
+        return Posterior.condition(self.density.on(points, values), self.thetas, self.weights)
 
     @cached_property
     def _noise_free_whiteners(self) -> Floats:
@@ -91,7 +94,12 @@ class Posterior:
     @cached_property
     def fitted(self) -> Floats:
         """Posterior means at the evaluated points, (draw, point)."""
-        return self.moments(self.density.points)[0]
+        means, _, covariances = self._prior(self.density.points)
+        return means[:, None] + (self.alphas[:, None] @ covariances)[:, 0]
+
+    def surprise(self) -> float:
+        """How many SDs the last value lies from what the others predict; NaN if a factor failed."""
+        return math.sqrt(self.weights.dot((self.alphas[:, -1] / self.whiteners[:, -1, -1]) ** 2))
 
     def prior_covariance(self, draw: int, a: Floats, b: Floats) -> Floats:
         density = self.density

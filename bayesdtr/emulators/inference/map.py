@@ -18,22 +18,22 @@ _STARTS: tuple[dict[str, float], ...] = (
 )
 # In default prior SDs. A flat likelihood would otherwise send estimates to zero or infinity.
 _LIKELIHOOD_BOUND = 5.0
-_STEPS_BETWEEN_RESTARTS = 2
 
 
 class Mode(NamedTuple):
     position: Floats
     curvature: Floats
+    refits: int = 0  # since the climb from every start
 
 
 def find_mode(
     density: LogDensity, previous: Mode | None = None, *, tolerance: float = 1e-8
 ) -> Mode:
-    """Climb from every start, or from the `previous` mode and now and then one other start."""
-    size, count = density.size, len(density.values)
+    """Climb from every start, or from the `previous` mode and at every other refit one more."""
+    size, refits = density.size, previous.refits + 1 if previous else 0
     if size == 0:
         return Mode(np.empty(0), np.empty((0, 0)))
-    turn, waiting = divmod(count, _STEPS_BETWEEN_RESTARTS)
+    turn, waiting = divmod(refits, 2)
     fresh = _STARTS if previous is None else () if waiting else (_STARTS[1 + turn % 2],)
     starts = [previous] if previous else []
     starts += [
@@ -71,4 +71,4 @@ def find_mode(
             "The emulator's density is not finite where its priors are centered. Check that the "
             "priors and the kernel are in the units of the points and values."
         )
-    return Mode(maxima.positions[best], maxima.curvatures[best])
+    return Mode(maxima.positions[best], maxima.curvatures[best], refits)

@@ -13,9 +13,11 @@ from bayesdtr.emulators.inference.map import Mode, find_mode
 from bayesdtr.runtime.arrays import Box, Floats
 from bayesdtr.runtime.seeds import stream
 
-RUNNING_DRAWS = 32  # of hyperparameters; more cost time, and find no better points
+_RUNNING_DRAWS = 8  # of hyperparameters; more cost time, and find no better points
 # In log density: a mode this close to the top is a tenth of a posterior SD from it at most.
 _TOLERANCE = 5e-3
+_GROWTH = 1.25  # of the data, between estimates of the hyperparameters
+_SURPRISING = 3.0  # a value this many SDs from its prediction calls for new estimates at once
 _ONE = np.ones(1)
 
 
@@ -23,20 +25,32 @@ _ONE = np.ones(1)
 class RunningFit:
     density: LogDensity
     state: Mode | Particles
-    noise_fits: tuple["RunningFit", ...] = ()  # the residual method's two preliminary fits
+    estimated_at: int  # how many points `state` comes from
+    noise_fits: tuple["RunningFit", ...]  # the residual method's two preliminary fits
 
     @cached_property
     def posterior(self) -> Posterior:
         if isinstance(self.state, Mode):
             positions, weights = self.state.position[None], _ONE
         else:
-            kept, weights = systematic_sample(self.state.weights, RUNNING_DRAWS)
+            kept, weights = systematic_sample(self.state.weights, _RUNNING_DRAWS)
             positions = self.state.positions[kept]
         return Posterior.condition(self.density, self.density.theta(positions), weights)
 
     @property
     def notice(self) -> str | None:
-        return self.state.notice if isinstance(self.state, Particles) else None
+        fresh = self.estimated_at == len(self.density.values)
+        return self.state.notice if fresh and isinstance(self.state, Particles) else None
+
+    def carried(self, points: Floats, values: Floats) -> "RunningFit | None":
+        """With the same hyperparameters on more data, unless they are due to be estimated again."""
+        resampled = isinstance(self.state, Particles) and not self.density.emulator.nuts.reweight
+        if resampled or len(values) >= _GROWTH * self.estimated_at:
+            return None
+        fit = RunningFit(
+            self.density.on(points, values), self.state, self.estimated_at, self.noise_fits
+        )
+        return fit if fit.posterior.surprise() < _SURPRISING else None
 
 
 def refit(
@@ -46,16 +60,18 @@ def refit(
     box: Box,
     previous: RunningFit | None = None,
     seed: int = 0,
+    draws: Particles | None = None,
 ) -> RunningFit:
+    """`draws` from similar data spare a first fit its run of NUTS, if they can be reweighted."""
     density, noise_fits = build_density(emulator, points, values, box, previous)
-    state = previous.state if previous else None
+    state = previous.state if previous else draws
     if emulator.inference == "nuts" and density.size:
         assert not isinstance(state, Mode)
         state = update_particles(density, state, stream(seed, "hyperparameters", len(values)))
     else:
         assert not isinstance(state, Particles)
         state = find_mode(density, state, tolerance=_TOLERANCE)
-    return RunningFit(density, state, noise_fits)
+    return RunningFit(density, state, len(values), noise_fits)
 
 
 def build_density(

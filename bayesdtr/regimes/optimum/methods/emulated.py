@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesdtr.emulators.gp.posterior import Posterior
+from bayesdtr.emulators.inference.importance import Particles
 from bayesdtr.emulators.inputs import check_size
 from bayesdtr.regimes.bootstrap.settings import Bootstrap
 from bayesdtr.regimes.estimators.base import Surface
@@ -44,6 +45,7 @@ class Emulated:
         """`strategy` covers the supported regimes, which `feasibility` narrows. `trust` is the
         prior probability that the g-formula has the right shape, and `find` updates it."""
         self._prior_trust = self._trust = trust
+        self._first_draws: Particles | None = None  # from the observed design, for replicates
         self.stopping, self.bootstrap, self.seed = stopping, bootstrap, seed
         self.supported = strategy.region
         feasible = feasibility.observed if feasibility else None
@@ -127,6 +129,7 @@ class Emulated:
         trusts = self._trust and surface.replicates.generators("trust")[0].random() < self._trust
         kind = TrustingLoop if trusts else SurfaceLoop
         self._start(loop := kind(strategy, int(rng.integers(2**63)), surface))
+        loop.first_draws = self._first_draws
         optima = [
             self._optima(loop, posterior, grid, stream(loop.seed, "paths", step))
             for step, posterior in zip(self.steps, self._reported(loop), strict=True)
@@ -142,6 +145,8 @@ class Emulated:
         self._start(loop := GuidedLoop(*common, trust) if trust else SurfaceLoop(*common))
         with phase("Compiling the emulator (slow only the first time)", shown=progressbar):
             loop.fit.density.compile_for_search()
+        if isinstance(loop.fit.state, Particles) and self.bootstrap.inference == "nuts":
+            self._first_draws = loop.fit.state
         inputs, regimes, means, optima = self.region.encoding.inputs, [], [], []
         with phase("Searching the observed data", shown=progressbar):
             for step, posterior in zip(self.steps, self._reported(loop), strict=True):
