@@ -15,7 +15,7 @@ def trial_result(trial):
         trial,
         estimator="ipw",
         design=DESIGN,
-        bootstrap=bd.Bootstrap(40, paths=50, path_grid=PATH_GRID),
+        bootstrap=bd.Bootstrap(100, paths=20, path_grid=PATH_GRID),
         random_seed=5,
         progressbar=False,
         compute=bd.Compute(cores=1),

@@ -67,7 +67,7 @@ def test_recommendations_follow_each_history_and_the_posterior(tmp_path):
 
 
 def test_uncertainty_splits_the_variance_between_and_within_replicates(trial_result):
-    draws = trial_result.idata.posterior["cd4"].values.reshape(40, 50)
+    draws = trial_result.idata.posterior["cd4"].values.reshape(100, 20)
     shares = trial_result.uncertainty()
     assert shares.loc["cd4", "sampling"] == pytest.approx(draws.mean(axis=1).var() / draws.var())
     assert shares.loc["apparent_value", "emulator"] < 0.05

@@ -37,7 +37,7 @@ def test_the_case_study_agrees_with_the_paper(trial_result):
 
 def test_arviz_sees_replicates_and_a_converged_emulator(trial_result):
     summary = az.summary(trial_result.idata, ci_prob=0.95, round_to="none")
-    assert summary.loc["apparent_value", "ess_bulk"] < 120  # 40 replicates, 2,000 draws
+    assert summary.loc["apparent_value", "ess_bulk"] < 300  # 100 replicates, 2,000 draws
     emulator = trial_result.emulator.idata
     assert az.summary(emulator, round_to="none")["r_hat"].max() <= 1.01
     assert not emulator.sample_stats["diverging"].any()
