@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 
 import bayesdtr as bd
 from bayesdtr.regimes.bootstrap.driver import replicate_weights
+from bayesdtr.regimes.nuisance import coding
 
 CASES = {
     "stages, wide": [{"stages": 5}, {"stages": 50}],
@@ -76,20 +77,29 @@ def calls(build):
         bd.DoublyRobust().prepare(study),
         replicate_weights(study.history, 0, range(20)),
     )
-    return lambda: build().estimate({"cut": 0}), lambda: prepared.surface(weights).values(cuts)
+
+    def estimate():
+        coding._remembered.cache_clear()  # or a small study's repeats would reuse their splines
+        return build().estimate({"cut": 0})
+
+    return estimate, lambda: prepared.surface(weights).values(cuts)
 
 
-def costs(build) -> list[float]:
-    both = calls(build)
+def costs(builds) -> np.ndarray:
+    """Shaped (measure, study). The studies take turns, so that they meet the same load."""
+    pairs = list(map(calls, builds))
     seconds = [
-        min(timeit.repeat(call, timer=time.process_time, number=1, repeat=7)) for call in both
+        [[timeit.timeit(call, timer=time.process_time, number=1) for call in x] for x in pairs]
+        for _ in range(5)
     ]
-    tracemalloc.start()
-    for call in both:
-        call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return [*(1000 * x for x in seconds), peak / 1e6]
+    peaks = []
+    for pair in pairs:
+        tracemalloc.start()
+        for call in pair:
+            call()
+        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
+        tracemalloc.stop()
+    return np.vstack([1000 * np.min(seconds, axis=0).T, peaks])
 
 
 def main() -> None:
@@ -101,8 +111,8 @@ def main() -> None:
     warnings.simplefilter("ignore", bd.BayesDTRWarning)
     print(f"{'':24}{'Estimate, ms':>24}{'Replicates, ms':>24}{'Memory, MB':>24}")
     for name in options.cases:
-        small, large = (costs(cohort(options.patients, **size)) for size in CASES[name])
-        cells = [f"{a:.1f} to {b:.0f} ({b / a:.1f}×)" for a, b in zip(small, large, strict=True)]
+        measures = costs([cohort(options.patients, **size) for size in CASES[name]])
+        cells = [f"{a:.1f} to {b:.0f} ({b / a:.1f}×)" for a, b in measures]
         print(f"{name:24}" + "".join(f"{cell:>24}" for cell in cells))
 
 
