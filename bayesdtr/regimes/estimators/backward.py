@@ -14,17 +14,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesdtr.regimes.estimators.base import (
-    AssignmentSurface,
-    Decomposition,
-    Replicates,
-)
-from bayesdtr.regimes.history.adherence import (
-    Assignment,
-    Chances,
-    gives,
-    ratio,
-)
+from bayesdtr.regimes.estimators.base import AssignmentSurface, Decomposition, Replicates
+from bayesdtr.regimes.history.adherence import Assignment, Chances, gives, ratio
 from bayesdtr.regimes.nuisance.outcome import OutcomeModels
 from bayesdtr.regimes.nuisance.recursion import Recursion
 from bayesdtr.regimes.positivity.support import Support

@@ -91,8 +91,7 @@ class Surface(ABC):
     def risks(self, regimes: Floats) -> Floats:
         """Cumulative incidence at `history.times`, shaped (replicate, regime, time): of `regimes`,
         then of the supported static regimes, and then of observed care."""
-        history, statics = self.history, self.support.static_regimes
-        codes = np.array(list(statics.values())).reshape(len(statics), len(history.decisions))
+        history, codes = self.history, self.support.static_codes
         blocks = chunks(len(regimes), len(history.table))
         assigned: Iterable[Sequence[Assignment]] = chain(
             (history.assign(regimes[x]) for x in blocks), [history.assign_static(codes)]
@@ -130,10 +129,10 @@ class AssignmentSurface(Surface):
         return self._in_chunks(len(regimes), lambda block: self.history.assign(regimes[block]))
 
     def static_values(self) -> dict[str, Floats]:
-        history, statics = self.history, self.support.static_regimes
-        codes = np.array(list(statics.values())).reshape(len(statics), len(history.decisions))
+        history, codes = self.history, self.support.static_codes
         values = self._in_chunks(len(codes), lambda block: history.assign_static(codes[block]))
-        return dict(zip(statics, values.T, strict=True)) | super().static_values()
+        named = zip(self.support.static_regimes, values.T, strict=True)
+        return dict(named) | super().static_values()
 
     def _in_chunks(self, count: int, assign: Callable[[slice], Sequence[Assignment]]) -> Floats:
         if count == 1:

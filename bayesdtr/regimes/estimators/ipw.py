@@ -15,12 +15,7 @@ from bayesdtr.regimes.estimators.base import (
 )
 from bayesdtr.regimes.estimators.followers import FollowerSums
 from bayesdtr.regimes.estimators.periods import PreparedPeriodIPW
-from bayesdtr.regimes.history.adherence import (
-    Assignment,
-    MaxWeight,
-    ratio,
-    truncated,
-)
+from bayesdtr.regimes.history.adherence import Assignment, MaxWeight, ratio, truncated
 from bayesdtr.regimes.history.cohort import Cohort
 from bayesdtr.regimes.positivity.support import Support
 from bayesdtr.runtime.arrays import Floats

@@ -10,7 +10,7 @@ from bayesdtr.regimes.forward.nodes import Replay, choose
 from bayesdtr.regimes.forward.patients import Patients, SimulationCompiler
 from bayesdtr.regimes.forward.terms import Terms
 from bayesdtr.regimes.history.history import History
-from bayesdtr.regimes.nuisance.design import TINY_PENALTY, dropped_notice, weighted_grams, whitening
+from bayesdtr.regimes.nuisance.design import TINY_PENALTY, dropped_notice, weighted_grams, whiten
 from bayesdtr.regimes.nuisance.logistic import Logistic, logistic
 from bayesdtr.regimes.patients.table import Table
 from bayesdtr.regimes.rules.formulas import Formula
@@ -63,7 +63,7 @@ def _covers(large: np.ndarray, small: Any) -> bool:
 
 def _whitened(blocks: dict[str, Floats]) -> tuple[Floats, Floats, list[str]]:
     """`whiten`, and the matrix that takes its coefficients back to the columns of `blocks`."""
-    design, transforms, dropped = whitening(blocks, slice(None))
+    design, transforms, dropped = whiten(blocks)
     to_columns = np.vstack(list(transforms.values()))
     if "1" in blocks:  # the intercept takes the centring of the others
         means = np.concatenate([block.mean(axis=0) for block in blocks.values()])

@@ -83,8 +83,7 @@ class SimulatedSurface(Surface):
 
     @cached_property
     def _comparators(self) -> Floats:
-        statics = np.array(list(self.support.static_regimes.values()), dtype=int)
-        statics = statics.reshape(-1, len(self.history.decisions))
+        statics = self.support.static_codes
         named = statics[:, 0] >= len(self.history.decisions[0].arms)  # these come last
         blocks = statics[~named], *statics[named][:, None], self._prepared.natural_course
         return np.concatenate([self._simulated(codes, static=True) for codes in blocks], axis=1)

@@ -57,7 +57,7 @@ class Treatment:
         decision, rows = self.decision, self.decision.decides
         return Classes(
             *(self.name, formula, self.history, table, rows),
-            classes=decision.received[rows] == np.arange(len(decision.arms))[:, None],
+            classes=decision.on_arm[:, rows],
             weights=self.history.sampling_weights,
             offered=None if decision.offered is None else decision.offered[:, rows],
         )

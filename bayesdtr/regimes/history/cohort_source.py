@@ -17,7 +17,6 @@ from bayesdtr.regimes.history.parse import ParsedStage, declared_summaries, pars
 from bayesdtr.regimes.history.repeated import Event, Repeated
 from bayesdtr.regimes.history.source import (
     Source,
-    check_formulas,
     read_by,
     read_clusters,
     read_outcome,
@@ -147,11 +146,8 @@ def _endings(
     if unknown is not None:
         unknown = unknown[periods.patient] & ~periods.continues
         _check_end_outcome(table, unknown, during | after, plan, lost_anyway=event is not None)
-        during, failed, competed = (
-            during | (unknown & ~after),
-            failed & ~unknown,
-            competed & ~unknown,
-        )
+        during = during | (unknown & ~after)
+        failed, competed = failed & ~unknown, competed & ~unknown
     elif not failed.any():
         raise InputError("No patient has the event in time, so no regime is better than another.")
     survived = ~(during | failed | competed)
@@ -229,9 +225,7 @@ def _decision(
     if isinstance(plan.rule, FunctionRule):
         with located(f"{plan.title}, rule"):
             plan = replace(plan, rule=plan.rule.vetted(check))
-    decision = decide(plan, table, space, arms, covariates, everyone, decides, seen)
-    check_formulas(decision)
-    return decision
+    return decide(plan, table, space, arms, covariates, everyone, decides, seen)
 
 
 def absorbed(

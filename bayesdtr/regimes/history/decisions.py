@@ -64,6 +64,11 @@ class Decision:
         """What a rule may give."""
         return self.arms
 
+    @property
+    def on_arm(self) -> Booleans:
+        """Who received each arm, shaped (arm, patient)."""
+        return self.received == np.arange(len(self.arms))[:, None]
+
     def _undecided(self, count: int) -> Codes:
         return np.full((count, len(self.decides)), NO_DECISION, dtype=np.int8)
 

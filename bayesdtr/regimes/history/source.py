@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesdtr.regimes.history.decisions import Decision, read_decisions
+from bayesdtr.regimes.history.decisions import read_decisions
 from bayesdtr.regimes.history.history import History
 from bayesdtr.regimes.history.parse import ParsedStage, parse_stages
 from bayesdtr.regimes.history.stage import Stage
@@ -16,7 +16,6 @@ from bayesdtr.regimes.history.survival import FollowUp, Survival, read_follow_up
 from bayesdtr.regimes.patients.layout import Layout
 from bayesdtr.regimes.patients.missing_codes import MissingCodes
 from bayesdtr.regimes.patients.table import Table
-from bayesdtr.regimes.rules.formulas import Formula
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.errors import InputError, located
 from bayesdtr.space.space import Space
@@ -95,8 +94,6 @@ class Source:
             responses=[plan.treatment for plan in plans],
         )
         decisions = read_decisions(plans, table, space, columns[0], reached, refuse_codes)
-        for decision in decisions:
-            check_formulas(decision)
         return History(table, layout, space, decisions, values, follow_up, weights, clusters)
 
     def _layout(self, outcomes: list[str], treatments: list[str]) -> Layout:
@@ -115,13 +112,6 @@ def read_by(plan: ParsedStage) -> list[str]:
     named = [name for names in plan.inputs().values() for name in names]
     rules = plan.rule, *plan.comparators.values()
     return [plan.treatment, *named, *(name for rule in rules for name in rule.visible.values())]
-
-
-def check_formulas(decision: Decision) -> None:
-    """Models are fitted only when they are needed, but a term that cannot be built is bad input."""
-    if isinstance(formula := decision.plan.propensity, Formula):
-        with located(f"{decision.plan.title}, propensity"):
-            formula.blocks([decision.table], decision.decides)
 
 
 def read_outcome(table: Table, name: str) -> Floats:

@@ -147,10 +147,8 @@ def read_follow_up(
     cut, failed = np.minimum(time, horizon), event & (time <= horizon)
     competed &= survival.competing_as == "event"
     measures = {"rmst": np.where(competed, horizon, cut), "survival": ~failed, "risk": failed}
-    outcome, censored = (
-        measures[survival.measure].astype(float),
-        ~event & ~competed & (time < horizon),
-    )
+    outcome = measures[survival.measure].astype(float)
+    censored = ~event & ~competed & (time < horizon)
     if np.ptp(outcome[~censored]) == 0:
         raise InputError(
             f"With a horizon of {horizon:g}, all patients whose outcome is known have the same, "

@@ -29,11 +29,8 @@ _LARGEST_HAZARD = 50
 class CensoredOutcome:
     def __init__(self, history: History, cross_fitter: CrossFitter) -> None:
         assert history.follow_up
-        self._history, self._follow_up, self._cross_fitter = (
-            history,
-            history.follow_up,
-            cross_fitter,
-        )
+        self._history, self._follow_up = history, history.follow_up
+        self._cross_fitter = cross_fitter
         periods = _periods(history.decisions, history.follow_up, history.sampling_weights > 0)
         self._periods = [period for period in periods if period[2].censored.any()]
         for index, rows, spells in self._periods:
@@ -141,4 +138,4 @@ def _within(terms: Floats, arms: Sequence[Booleans]) -> Floats:
     centred = np.zeros(terms.shape)
     for arm in arms:
         centred[arm] = (terms[arm] - terms[arm].mean(axis=0)) * (np.ptp(terms[arm], axis=0) > 0)
-    return whiten({"": centred}, slice(None))[0]
+    return whiten({"": centred})[0]

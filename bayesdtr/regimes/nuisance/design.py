@@ -39,17 +39,11 @@ def weighted_grams(design: Floats, weights: Floats) -> Floats:
     return grams
 
 
-def whiten(blocks: dict[str, Floats], fitted: Booleans | slice) -> tuple[Floats, list[str]]:
-    """A design with the span of `blocks`, orthogonal with unit variance over the `fitted` rows;
-    and the terms that add nothing to those before them, being constant or redundant."""
-    design, _, dropped = whitening(blocks, fitted)
-    return design, dropped
-
-
-def whitening(
-    blocks: dict[str, Floats], fitted: Booleans | slice
+def whiten(
+    blocks: dict[str, Floats], fitted: Booleans | slice = slice(None)
 ) -> tuple[Floats, dict[str, Floats], list[str]]:
-    """Like `whiten`, and between the two, the matrix by which each block enters the design."""
+    """A design with the span of `blocks`, orthogonal with unit variance over the `fitted` rows; the
+    matrix by which each block enters it; and the terms that add nothing to those before them."""
     design = np.hstack(list(blocks.values()))
     runs = np.arange(len(design))[fitted]
     count, runs = len(runs), [runs[x] for x in chunks(len(runs), 1, CACHE_ELEMENTS)]
@@ -69,11 +63,8 @@ def whitening(
     _, scales, directions = np.linalg.svd(triangle, full_matrices=False)
     kept = scales > _RANK_TOLERANCE
     transform = directions[kept].T / scales[kept] / norms[:, None] * np.sqrt(count)
-    return (
-        (transform.T @ design.T).T,  # column by column, as the fits read it
-        dict(zip(blocks, np.split(transform, ends[:-1]), strict=True)),
-        dropped,
-    )
+    by_block = dict(zip(blocks, np.split(transform, ends[:-1]), strict=True))
+    return (transform.T @ design.T).T, by_block, dropped  # column by column, as the fits read it
 
 
 def dropped_notice(model: str, dropped: list[str]) -> list[str]:

@@ -11,7 +11,13 @@ from bayesdtr.regimes.history.history import History
 from bayesdtr.regimes.history.learners import CrossFitting
 from bayesdtr.regimes.nuisance.censored import CensoredOutcome
 from bayesdtr.regimes.nuisance.crossfit import CrossFitter
-from bayesdtr.regimes.nuisance.probabilities import ProbabilityModels, TreatmentModel
+from bayesdtr.regimes.nuisance.probabilities import (
+    ProbabilityModels,
+    TreatmentModel,
+    treatment_model,
+    treatment_terms,
+)
+from bayesdtr.regimes.rules.formulas import Formula
 from bayesdtr.runtime.arrays import Floats
 
 
@@ -19,14 +25,21 @@ class Nuisance:
     def __init__(self, history: History, cross_fitting: CrossFitting) -> None:
         self.history, self.cross_fitter = history, CrossFitter(history, cross_fitting)
         self.censored = CensoredOutcome(history, self.cross_fitter) if history.censored else None
+        # A formula that cannot be built is bad input, so its terms do not wait for the fit.
+        self._terms = {
+            k: treatment_terms(self.cross_fitter, k)
+            for k, decision in enumerate(history.decisions)
+            if isinstance(decision.plan.propensity, Formula)
+        }
 
     @cached_property
     def probabilities(self) -> ProbabilityModels:
-        return ProbabilityModels(self.history, self.cross_fitter)
+        return ProbabilityModels(self.cross_fitter, self.treatment_models)
 
-    @property
+    @cached_property
     def treatment_models(self) -> list[TreatmentModel]:
-        return self.probabilities.treatment
+        stages = range(len(self.history.decisions))
+        return [treatment_model(self.cross_fitter, k, self._terms.pop(k, None)) for k in stages]
 
     def uncensored(self, weights: Floats) -> Floats:
         """One over the probability that a time to an event is seen; 0 if it is censored."""

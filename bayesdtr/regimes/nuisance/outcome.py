@@ -9,7 +9,7 @@ import numpy as np
 from bayesdtr.regimes.history.decisions import Decision, DoseDecision
 from bayesdtr.regimes.history.learners import Learner
 from bayesdtr.regimes.nuisance.basis import Basis, modelled_patients
-from bayesdtr.regimes.nuisance.design import TINY_PENALTY, dropped_notice, whitening
+from bayesdtr.regimes.nuisance.design import TINY_PENALTY, dropped_notice, whiten
 from bayesdtr.regimes.nuisance.doses.response import FormulaResponse
 from bayesdtr.regimes.nuisance.logistic import Logistic
 from bayesdtr.regimes.nuisance.models import Nuisance
@@ -44,11 +44,8 @@ class _Builder:
 
     def __init__(self, nuisance: Nuisance, family_only: bool) -> None:
         history, self._cross_fitter = nuisance.history, nuisance.cross_fitter
-        self._history, self._decisions, self._weights = (
-            history,
-            history.decisions,
-            history.sampling_weights,
-        )
+        self._history, self._decisions = history, history.decisions
+        self._weights = history.sampling_weights
         self._in_family = np.array([d.in_family | (not family_only) for d in history.decisions])
         self._offsets: dict[int, Floats] = {}
         self.regressions: list[Regression] = []
@@ -157,7 +154,7 @@ def _from_blocks(
     blocks.update({name: blocks[name][:count].copy() for name in altered})
     if (idle := ~decision.decides[modelled]).any():  # who then get coefficients of their own
         blocks[""] = np.hstack(list(blocks.values())) * idle[:, None]
-    design, transforms, dropped = whitening(blocks, fitted[modelled])
+    design, transforms, dropped = whiten(blocks, fitted[modelled])
     blocks.clear()  # for a cohort they are large
     # Under each arm, the design is `design + changes[arm] @ loadings`.
     loadings = np.vstack([design[:0], *map(transforms.get, altered)])
@@ -183,9 +180,8 @@ def _from_blocks(
         )
     shifts = [(loadings.T, change - changes[0]) for change in changes[1:]]
     penalty = np.full(design.shape[1], TINY_PENALTY)
-    return Regression(
-        decision.received, modelled, fitted, design, shifts, penalty, notices
-    ), transforms
+    regression = Regression(decision.received, modelled, fitted, design, shifts, penalty, notices)
+    return regression, transforms
 
 
 def _for_everyone(columns: Floats, modelled: Booleans) -> Floats:

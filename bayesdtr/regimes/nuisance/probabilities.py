@@ -1,6 +1,6 @@
 """Treatment and censoring models, and the inverse probability weights that they give."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -36,7 +36,7 @@ class ClassModel:
         """`who` describes the patients who never fall in a class."""
         self.title, self._who = title, who
         self.rows = slice(None) if rows.all() else np.flatnonzero(rows)
-        self.design, self.dropped = whiten(terms, slice(None))
+        self.design, _, self.dropped = whiten(terms)
         self.classes, self.weights = classes, weights
         self.offered = None if offered is None else offered[:, rows]
 
@@ -85,11 +85,7 @@ class KnownModel:
     def notices(self) -> list[str]:
         history, decision = self.history, self.decision
         weights = history.row_weights * decision.decides
-        units = (
-            np.arange(len(weights))
-            if history.clusters is None
-            else history.by_row(history.clusters)
-        )
+        units = np.arange(len(weights)) if history.clusters is None else history.row_clusters
         for code, arm in enumerate(decision.arms):
             given, chance = decision.received == code, self.chances[code]
             # The largest SD that chance allows: as if each cluster were randomized whole.
@@ -110,10 +106,10 @@ type TreatmentModel = ClassModel | KnownModel | DoseModel
 class ProbabilityModels:
     """For every stage, the models of the arm received and of staying in the study."""
 
-    def __init__(self, history: History, cross_fitter: CrossFitter) -> None:
-        self.decisions, stages = history.decisions, range(len(history.decisions))
-        self.treatment = [treatment_model(history, cross_fitter, index) for index in stages]
-        self.censoring = [_censoring_model(history, cross_fitter, index) for index in stages]
+    def __init__(self, cross_fitter: CrossFitter, treatment: list[TreatmentModel]) -> None:
+        self.decisions, self.treatment = cross_fitter.history.decisions, treatment
+        stages = range(len(treatment))
+        self.censoring = [censoring_model(cross_fitter, self.decisions, k) for k in stages]
 
     def inverse(self, weights: Floats, *, treatment: bool = True) -> Iterator[Floats]:
         """Stage by stage, one over the probability of each patient's treatments so far and of
@@ -132,36 +128,48 @@ class ProbabilityModels:
         return [notice for model in models for notice in model.notices()]
 
 
-def treatment_model(history: History, cross_fitter: CrossFitter, index: int) -> TreatmentModel:
-    decision = history.decisions[index]
-    plan, rows = decision.plan, decision.decides
+def treatment_terms(cross_fitter: CrossFitter, index: int) -> dict[str, Floats]:
+    decision = cross_fitter.history.decisions[index]
+    model = decision.plan.propensity
+    assert not isinstance(model, dict)
+    with located(f"{decision.plan.title}, propensity"):
+        return _terms(cross_fitter, index, model, decision.decides, decision.on_arm, treated=False)
+
+
+def treatment_model(
+    cross_fitter: CrossFitter, index: int, terms: dict[str, Floats] | None
+) -> TreatmentModel:
+    """From its `terms`, if they are built already."""
+    history = cross_fitter.history
+    decision, weights = history.decisions[index], history.row_weights
     if decision.known is not None:
         return KnownModel(history, decision, decision.known)
-    assert not isinstance(plan.propensity, dict)
-    classes = decision.received == np.arange(len(decision.arms))[:, None]
-    with located(f"{plan.title}, propensity"):
-        terms = model_terms(cross_fitter, index, plan.propensity, rows, classes, treated=False)
+    terms = terms or treatment_terms(cross_fitter, index)
     if isinstance(decision, DoseDecision):
-        return DoseModel(decision, terms, history.row_weights)
-    title = f"{plan.title}: the treatment model"
+        return DoseModel(decision, terms, weights)
+    title, rows = f"{decision.plan.title}: the treatment model", decision.decides
     who = partial(who_never_gets, history.decisions, index)
-    return ClassModel(title, terms, rows, classes, decision.offered, history.row_weights, who)
+    return ClassModel(title, terms, rows, decision.on_arm, decision.offered, weights, who)
 
 
-def _censoring_model(history: History, cross_fitter: CrossFitter, index: int) -> ClassModel | None:
-    decision = history.decisions[index]
+def censoring_model(
+    cross_fitter: CrossFitter,
+    decisions: Sequence[Decision],
+    index: int,
+    name: str = "the censoring model",
+) -> ClassModel | None:
+    decision = decisions[index]
     plan, rows = decision.plan, decision.present
     if plan.censoring is None or not (rows & ~decision.stays).any():
         return None
-    classes = np.array([~decision.stays, decision.stays])
+    classes, weights = np.array([~decision.stays, decision.stays]), cross_fitter.history.row_weights
     with located(f"{plan.title}, censoring"):
-        terms = model_terms(cross_fitter, index, plan.censoring, rows, classes, treated=True)
-    title = f"{plan.title}: the censoring model"
-    who = partial(who_never_stays, history.decisions, index)
-    return ClassModel(title, terms, rows, classes, None, history.row_weights, who)
+        terms = _terms(cross_fitter, index, plan.censoring, rows, classes, treated=True)
+    who = partial(who_never_stays, decisions, index)
+    return ClassModel(f"{plan.title}: {name}", terms, rows, classes, None, weights, who)
 
 
-def model_terms(
+def _terms(
     cross_fitter: CrossFitter,
     index: int,
     model: Formula | Learner,

@@ -190,10 +190,8 @@ class Block:
         clusters = None if self.history.clusters is None else self.history.row_clusters
         for stage, column in np.argwhere(abs(imbalance) > BALANCE_LIMIT):
             rows, *around = self._around(index, stage)
-            scores, known = (
-                self.covariates.scores[column, rows],
-                self.covariates.known[column, rows],
-            )
+            scores = self.covariates.scores[column, rows]
+            known = self.covariates.known[column, rows]
             before, after = (weights * known for weights in around)
             before, after = before / before.sum(), after / after.sum()
             terms = (after - before) * (scores - before @ scores)
@@ -259,10 +257,8 @@ class CohortBlock(Block):
 
     def _arm_shares(self) -> tuple[list[str], Floats]:
         cohort, sums = self.history, self.history.periods.sums
-        arms, pairs = (
-            cohort.decisions[0].arms,
-            list(zip(self.assigned[0], self._paths, strict=True)),
-        )
+        arms = cohort.decisions[0].arms
+        pairs = list(zip(self.assigned[0], self._paths, strict=True))
         given = np.array([[cohort.gives(*pair, arm) for pair in pairs] for arm in range(len(arms))])
         shares = ratio(sums(given * self._entering), sums(self._entering))
         return list(map(str, arms)), np.moveaxis(shares, 0, -1)

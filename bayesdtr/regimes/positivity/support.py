@@ -16,7 +16,7 @@ from bayesdtr.regimes.nuisance.doses.given import DoseModel
 from bayesdtr.regimes.nuisance.models import Nuisance
 from bayesdtr.regimes.positivity.overlap import never_given
 from bayesdtr.regimes.rules.labels import regime_name
-from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 from bayesdtr.runtime.chunks import CACHE_ELEMENTS, chunks
 from bayesdtr.runtime.errors import BayesDTRWarning, InputError
 from bayesdtr.runtime.settings import Range, Settings, Share
@@ -97,11 +97,8 @@ class Support:
         self._prepare()
 
     def _prepare(self) -> None:
-        history, models, rare = (
-            self.history,
-            self.nuisance.probabilities,
-            self.limits.rare_probability,
-        )
+        history, models = self.history, self.nuisance.probabilities
+        rare = self.limits.rare_probability
         # Inverse probability weights on entering each stage, and after the last.
         self.inverse = [np.ones(history.n_patients)]
         self.inverse += [x[0].copy() for x in models.inverse(history.observed_weights)]
@@ -194,6 +191,12 @@ class Support:
             if self.meets_limits(self._measure_static(label))[0]
         }
 
+    @property
+    def static_codes(self) -> Integers:
+        """Those of `static_regimes`, shaped (regime, decision)."""
+        codes = np.array(list(self.static_regimes.values()), dtype=int)
+        return codes.reshape(-1, len(self.history.decisions))
+
     def comparator_notices(self, compared: Collection[str]) -> list[str]:
         """Name each static regime that is not among `compared`, and each that keeps to one arm
         and rests on a few heavy weights."""
@@ -212,31 +215,23 @@ class Support:
             for reasons, labels in left_out.items()
         ] + uneven
 
-    def static_following(self, label: str) -> list[Chances]:
-        """Stage by stage, who so far follows one of `static_regimes`, shaped (1, patient)."""
-        codes = np.array([self.static_regimes[label]])
-        return self.history.following(self.history.assign_static(codes))
-
     def static_twins(self, regime: Floats) -> list[str]:
         """The static regimes that the same patients follow, at every stage, as follow `regime`."""
-        if self._doses:  # different doses can have the same followers
-            given = self.history.assign(regime[None])
-            return [
-                label
-                for label, codes in self.static_regimes.items()
-                if np.array_equal(given, self.history.assign_static(np.array([codes])))
-            ]
-        own = self.history.following(self.history.assign(regime[None]))
-        return [x for x in self.static_regimes if np.array_equal(own, self.static_following(x))]
+        history = self.history
+        trace = list if self._doses else history.following  # other doses have the same followers
+        own = trace(history.assign(regime[None]))
+        return [
+            label
+            for label, codes in self.static_regimes.items()
+            if np.array_equal(own, trace(history.assign_static(np.array([codes]))))
+        ]
 
     def measure(self, assigned: Sequence[Assignment]) -> Measures:
         patients, follows = self.history.n_patients, self.following(assigned)
         count, total, squares = _sums(follows[-1], self._final)
         if follows[-1].dtype != bool:
-            count, squares = (
-                _sums(follows[-1] > 0, self._final[0]),
-                follows[-1] ** 2 @ self._final[2],
-            )
+            count = _sums(follows[-1] > 0, self._final[0])
+            squares = follows[-1] ** 2 @ self._final[2]
         # Chance is asked only to excuse a low mean weight.
         # A dose's weights are too rough for that test, and enter no estimate.
         low = (total / patients < self.limits.min_mean_weight) & (not self._doses)

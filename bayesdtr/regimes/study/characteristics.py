@@ -14,7 +14,6 @@ from bayesdtr.regimes.history.cohort import Cohort
 from bayesdtr.regimes.history.history import History
 from bayesdtr.regimes.imputation.cells import coded
 from bayesdtr.regimes.nuisance.models import Nuisance
-from bayesdtr.regimes.nuisance.pooled.weights import PooledNuisance
 from bayesdtr.regimes.patients.table import MAX_LEVELS
 from bayesdtr.regimes.study.labels import Labels
 from bayesdtr.runtime.arrays import Booleans, Floats
@@ -116,13 +115,8 @@ def _balance(nuisance: Nuisance, labels: Labels) -> Iterator[list[Any]]:
     the root of their mean variance, before and after weighting for that decision."""
     history = nuisance.history
     for k, decision in enumerate(history.decisions):
-        members = decision.received == np.arange(len(decision.arms))[:, None]
-        members = members * history.row_weights
-        chances = (
-            nuisance.treatment
-            if isinstance(nuisance, PooledNuisance)
-            else nuisance.probabilities.treatment[k]
-        ).observed()
+        members = decision.on_arm * history.row_weights
+        chances = nuisance.treatment_models[k].observed()
         enough = np.count_nonzero(members, axis=1) >= FEWEST
         if enough.sum() < 2:
             continue

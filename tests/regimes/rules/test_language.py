@@ -151,9 +151,7 @@ def test_bad_expressions(text, message):
 
 
 def design(text):
-    return whiten(Formula(text, Layout(), 0).blocks([Table(DATA)], np.ones(60, bool)), slice(None))[
-        0
-    ]
+    return whiten(Formula(text, Layout(), 0).blocks([Table(DATA)], np.ones(60, bool)))[0]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ class DoseModel:
 
     def __init__(self, decision: DoseDecision, terms: dict[str, Floats], weights: Floats) -> None:
         self.decision, rows = decision, decision.decides
-        design, self._dropped = whiten({"1": np.ones((rows.sum(), 1))} | terms, slice(None))
+        design, _, self._dropped = whiten({"1": np.ones((rows.sum(), 1))} | terms)
         doses, weights = decision.doses[rows], weights[rows]
         if not weights.any():  # a subgroup in which nobody has this decision
             weights = np.ones(len(doses))

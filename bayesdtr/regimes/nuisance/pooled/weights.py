@@ -2,25 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from bayesdtr.regimes.history.adherence import Assignment, ratio, truncated
 from bayesdtr.regimes.history.cohort import Cohort, Loss
 from bayesdtr.regimes.history.course import Path
-from bayesdtr.regimes.history.subgroups import who_never_stays
-from bayesdtr.regimes.nuisance.crossfit import CrossFitter
 from bayesdtr.regimes.nuisance.models import Nuisance
-from bayesdtr.regimes.nuisance.probabilities import (
-    ClassModel,
-    TreatmentModel,
-    model_terms,
-    treatment_model,
-)
+from bayesdtr.regimes.nuisance.probabilities import ClassModel, TreatmentModel, censoring_model
 from bayesdtr.regimes.rules.formulas import Formula
 from bayesdtr.runtime.arrays import Floats
-from bayesdtr.runtime.errors import located
 
 
 class _LossAtRandom:
@@ -44,20 +36,19 @@ class _LossAtRandom:
 class PooledNuisance(Nuisance):
     history: Cohort
 
-    @cached_property
-    def treatment(self) -> TreatmentModel:
-        return treatment_model(self.history, self.cross_fitter, 0)
-
     @property
-    def treatment_models(self) -> list[TreatmentModel]:
-        return [self.treatment]
+    def treatment(self) -> TreatmentModel:
+        return self.treatment_models[0]
 
     @cached_property
     def censoring(self) -> list[ClassModel | _LossAtRandom]:
         """A model for each of the cohort's losses."""
-        return [
-            _loss_model(self.history, self.cross_fitter, x) for x in self.history.endings.losses
-        ]
+        return list(map(self._loss_model, self.history.endings.losses))
+
+    def _loss_model(self, loss: Loss) -> ClassModel | _LossAtRandom:
+        decision = replace(self.history.decisions[0], present=loss.at_risk, stays=~loss.lost)
+        model = censoring_model(self.cross_fitter, [decision], 0, loss.name)
+        return model or _LossAtRandom(self.history, loss)
 
     def weighting(self, weights: Floats, *, treatment: bool = True) -> "Weighting":
         return Weighting(self, weights, treatment)
@@ -108,19 +99,6 @@ class PooledNuisance(Nuisance):
             f"{weights @ chance / weights.sum():.0%}. Add C(lag({plan.treatment})) to propensity "
             "or, if the treatment never stops, give absorbing=."
         ]
-
-
-def _loss_model(
-    cohort: Cohort, cross_fitter: CrossFitter, loss: Loss
-) -> ClassModel | _LossAtRandom:
-    decision = replace(cohort.decisions[0], present=loss.at_risk, stays=~loss.lost)
-    plan, classes = decision.plan, np.array([loss.lost, ~loss.lost])
-    if plan.censoring is None:
-        return _LossAtRandom(cohort, loss)
-    with located(f"{plan.title}, censoring"):
-        terms = model_terms(cross_fitter, 0, plan.censoring, loss.at_risk, classes, treated=True)
-    title, who = f"{plan.title}: {loss.name}", partial(who_never_stays, [decision], 0)
-    return ClassModel(title, terms, loss.at_risk, classes, None, cohort.row_weights, who)
 
 
 class Weighting:
