@@ -10,10 +10,14 @@ from .intervals import budget_curve as budget_curve
 from .intervals import curves as curves
 from .intervals import gains as gains
 from .intervals import values as values
+from .landscapes.perspective import rotatable_surface as rotatable_surface
+from .landscapes.perspective import surface_3d as surface_3d
+from .landscapes.surfaces import estimated_surfaces as estimated_surfaces
+from .landscapes.surfaces import noise as noise
+from .landscapes.surfaces import surface as surface
+from .landscapes.surfaces import uncertainty as uncertainty
 from .learned import inclusion as inclusion
 from .learned import tree as tree
-from .perspective import rotatable_surface as rotatable_surface
-from .perspective import surface_3d as surface_3d
 from .positivity import balance as balance
 from .positivity import overlap as overlap
 from .positivity import weights as weights
@@ -21,7 +25,3 @@ from .posteriors import optimum as optimum
 from .posteriors import optimum_by_step as optimum_by_step
 from .posteriors import pairs as pairs
 from .simulations import simulation as simulation
-from .surfaces import estimated_surfaces as estimated_surfaces
-from .surfaces import noise as noise
-from .surfaces import surface as surface
-from .surfaces import uncertainty as uncertainty

@@ -26,8 +26,8 @@ from bayesdtr.plots.canvas import (
     text,
     thin_ticks,
 )
+from bayesdtr.plots.landscapes.sources import require_parameters
 from bayesdtr.plots.limits import MOST_PAIRED
-from bayesdtr.plots.sources import require_parameters
 from bayesdtr.plots.words import interval_label
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.runtime.arrays import Floats

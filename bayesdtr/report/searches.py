@@ -296,7 +296,7 @@ def _weighting(result: Result, study: Study | None) -> Blocks:
 
 def _search(result: Result, study: Study | None) -> Blocks:
     yield Heading("The search")
-    from bayesdtr.plots import sources  # after the heading, where printing has stopped
+    from bayesdtr.plots.landscapes import sources  # here, since printing stops at the heading
 
     landscape = sources.landscape_of(result)  # shared, so that the emulator predicts once
     supported = sources.where_supported(landscape, result, study) if study else landscape

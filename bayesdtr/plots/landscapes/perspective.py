@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from bayesdtr.plots.canvas import Canvas, Names, canvas, ink, label_parameter, text, thin_ticks
-from bayesdtr.plots.drawing import finish
-from bayesdtr.plots.landscape import View
-from bayesdtr.plots.sources import Source, check_estimator, landscape_of
+from bayesdtr.plots.landscapes.drawing import finish
+from bayesdtr.plots.landscapes.landscape import View
+from bayesdtr.plots.landscapes.sources import Source, check_estimator, landscape_of
 from bayesdtr.regimes.estimators import EstimatorLike
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.errors import InputError

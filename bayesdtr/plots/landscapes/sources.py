@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayesdtr.emulators.fit import EmulatorFit
-from bayesdtr.plots.landscape import Evaluated, Landscape
+from bayesdtr.plots.landscapes.landscape import Evaluated, Landscape
 from bayesdtr.plots.words import value_label
 from bayesdtr.regimes.bootstrap.evaluation import check_study
 from bayesdtr.regimes.estimators import EstimatorLike, as_estimator

@@ -5,9 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from bayesdtr.plots.canvas import Canvas, Names, panels, require
-from bayesdtr.plots.drawing import curves, draw, finish, label_slices
-from bayesdtr.plots.landscape import Landscape
-from bayesdtr.plots.sources import Source, check_estimator, landscape_of, truth_of, where_supported
+from bayesdtr.plots.landscapes.drawing import curves, draw, finish, label_slices
+from bayesdtr.plots.landscapes.landscape import Landscape
+from bayesdtr.plots.landscapes.sources import (
+    Source,
+    check_estimator,
+    landscape_of,
+    truth_of,
+    where_supported,
+)
 from bayesdtr.regimes.estimators import EstimatorLike
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.simulation.mechanism import Mechanism

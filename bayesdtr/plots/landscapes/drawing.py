@@ -19,7 +19,7 @@ from bayesdtr.plots.canvas import (
     paper,
     text,
 )
-from bayesdtr.plots.landscape import Landscape, View
+from bayesdtr.plots.landscapes.landscape import Landscape, View
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.draws import interval_levels
 from bayesdtr.runtime.errors import InputError

@@ -1,0 +1,1 @@
+"""Plots of a function over a space of parameters, such as the value of each regime."""
