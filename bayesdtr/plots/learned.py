@@ -16,6 +16,7 @@ from bayesdtr.plots.canvas import (
     require,
     text,
 )
+from bayesdtr.plots.limits import most_used
 from bayesdtr.regimes.history.parse import stage_title
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.rules import syntax
@@ -32,8 +33,7 @@ def inclusion(result: Result, *, most: int = 15, figure: Canvas | None = None) -
     any others in the recommended rule."""
     require(result, Result, _RESULT)
     require_count("most", most, 1, 200)
-    table = result.inclusion()
-    table = table[(table.groupby("stage").cumcount() < most) | table["recommended"]]
+    table = most_used(result.inclusion(), most)
     stages = table.groupby("stage")
     figure = canvas(figure, height=1.1 + 0.22 * len(table) + 0.4 * len(stages))
     heights = stages.size().tolist()
@@ -74,12 +74,9 @@ def tree(result: Result, *, figure: Canvas | None = None) -> Canvas:
 
 
 def _title(result: Result, index: int) -> str:
-    stage = result.policy.stages[index]
+    policy, stage = result.policy, result.policy.stages[index]
     who = f", if {stage.eligible}" if stage.eligible else ""
-    return text(
-        stage_title(index, result.policy.labels.name(stage.treatment), result.policy.layout) + who,
-        70,
-    )
+    return text(stage_title(index, policy.labels.name(stage.treatment), policy.layout) + who, 70)
 
 
 def _size(node: ast.expr) -> tuple[int, int]:

@@ -30,16 +30,13 @@ def describe(result: Sensitivity, study: Study | None = None) -> Blocks:
     yield Heading("Results")
     yield Bullets(result.about("rules"), "Regime", "answer")
     yield Paragraph(_meaning(result))
-    tips, gains = result.tipping_points(CI_PROB), _rows(result.at(0, CI_PROB))
-    gains = _named(result, gains)
+    tips, gains = result.tipping_points(CI_PROB), _rows(result, result.at(0, CI_PROB))
     rows = [[*row[:3], *map(_tip, tip)] for row, tip in zip(gains, tips.values, strict=True)]
     header = ["Compared with", *_MEASURES[:2], "Gain is 0 at", "Interval reaches 0 at"]
     yield Table(header, rows, "Gains without confounding, and the strengths at which they tip")
     if result.has_prior:
         title = f"Gains with a prior on the strength ({plain(confounding['prior'])})"
-        yield Table(
-            ["Compared with", *_MEASURES], _named(result, _rows(result.adjusted(CI_PROB))), title
-        )
+        yield Table(["Compared with", *_MEASURES], _rows(result, result.adjusted(CI_PROB)), title)
     if not confounding["corrected"]:
         yield Paragraph(
             "These gains hold for a regime chosen without looking at these outcomes. For a "
@@ -61,11 +58,8 @@ def describe(result: Sensitivity, study: Study | None = None) -> Blocks:
         yield Table(["Covariate", "Stage", "Strength"], rows, title)
     table = result.summary(CI_PROB)
     for name in result.lines():
-        yield Table(
-            ["Strength", *_MEASURES],
-            _rows(table.loc[name]),
-            f"Gain over {regime_words(result, name)}",
-        )
+        title = f"Gain over {regime_words(result, name)}"
+        yield Table(["Strength", *_MEASURES], _rows(result, table.loc[name]), title)
     yield from patients.tables(result)
     yield from settings_section(result)
 
@@ -89,15 +83,11 @@ def _meaning(result: Sensitivity) -> str:
     )
 
 
-def _rows(table: pd.DataFrame) -> list[list[str]]:
+def _rows(result: Sensitivity, table: pd.DataFrame) -> list[list[str]]:
     return [
-        [plain(key), *estimate_and_interval(median, lower, upper), percent(better)]
-        for key, median, lower, upper, better in table.itertuples()
+        [regime_words(result, plain(key)), *estimate_and_interval(*gain), percent(chance)]
+        for key, *gain, chance in table.itertuples()
     ]
-
-
-def _named(result: Sensitivity, rows: list[list[str]]) -> list[list[str]]:
-    return [[regime_words(result, name), *cells] for name, *cells in rows]
 
 
 def _tip(strength: float) -> str:

@@ -72,17 +72,12 @@ def describe(result: Evaluation, study: Study | None = None) -> Blocks:
 
 
 def _validation(result: Evaluation) -> Blocks:
-    origin, study = result.about("validation"), result.about("study")
+    origin = result.about("validation")
     title = f"The rule, as chosen on {origin['patients']:,} patients"
     yield Bullets(origin["rules"], title, "answer")
     [draws] = result.named_values().values()
-    median, interval = summary_of(draws)
-    yield Paragraph(
-        f"{capitalized(quantity(study))} under this rule: {median} ({INTERVAL} {interval}); "
-        f"{better(study)}. This needs no correction if these patients had no part in "
-        "choosing the rule.",
-        "lead",
-    )
+    standing = "This needs no correction if these patients had no part in choosing the rule."
+    yield regimes.value_lead(result, draws, "rule", standing)
     names, title = list(result.value_draws()[1]), "Gain: this rule minus each alternative"
     words = [regime_words(result, x) for x in names]
     yield _stacked([regimes.contrast_table(result, x, title) for x in names], words)
@@ -108,23 +103,9 @@ def _subgroups(result: Evaluation) -> Blocks:
         for (regime, _), gap in shown.differences(OBSERVED_CARE).items():
             change = _cell(gap - base[regime]) if regime in base else MISSING
             base.setdefault(regime, gap)
-            group = labels_of(part.about("study")).term(name)
-            rows.append(
-                [
-                    f"{group}; {regime}" if len(values) > 1 else group,
-                    size,
-                    _cell(values[regime]),
-                    _cell(gap),
-                    change,
-                ]
-            )
-    header = [
-        "Subgroup",
-        "Patients",
-        "Value",
-        f"Gain over {OBSERVED_CARE}",
-        "Minus the first's gain",
-    ]
+            group = labels_of(part.about("study")).term(name) + f"; {regime}" * (len(values) > 1)
+            rows.append([group, size, _cell(values[regime]), _cell(gap), change])
+    header = ["Subgroup", "Patients", "Value", "Gain over observed care", "Minus the first's gain"]
     yield Table(header, rows, f"Within subgroups ({INTERVAL}s)")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bayesdtr import plots
+from bayesdtr.plots.limits import most_used
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.report.blocks import Blocks, Paragraph, Picture, Table
 from bayesdtr.report.wording import percent, plain
@@ -23,16 +24,9 @@ def section(result: Result) -> Blocks:
         yield Picture("The recommended tree", lambda: plots.tree(result), caption)
     if not result.has_intervals:
         return
-    table = result.inclusion()
-    table = table[(table.groupby("stage").cumcount() < _MOST_LISTED) | table["recommended"]]
     rows = [
-        [
-            result.policy.labels.term(row.column),
-            str(row.stage),
-            percent(row.share),
-            plain(row.recommended),
-        ]
-        for row in table.reset_index().itertuples()
+        [result.policy.labels.term(x.column), str(x.stage), percent(x.share), plain(x.recommended)]
+        for x in most_used(result.inclusion(), _MOST_LISTED).reset_index().itertuples()
     ]
     header = ["Column", "Stage", "Replicates that use it", "In the rule"]
     yield Table(header, rows, "The candidates that are used most")

@@ -7,7 +7,7 @@ import xarray as xr
 
 from bayesdtr import plots
 from bayesdtr.plots.limits import MOST_CURVES
-from bayesdtr.plots.words import better_sign, regime_words
+from bayesdtr.plots.words import better, better_sign, capitalized, quantity, regime_words
 from bayesdtr.regimes.bootstrap.evaluation import Evaluation, Reference, RegimeResult
 from bayesdtr.regimes.history.stage import Dose, Known
 from bayesdtr.regimes.optimum.result import Result
@@ -22,9 +22,17 @@ from bayesdtr.report.wording import (
     number,
     percent,
     plain,
+    summary_of,
 )
+from bayesdtr.runtime.arrays import Floats
 
 BETTER, WORSE, UNCLEAR, SAME = "better", "worse", "no clear difference", "the same regime"
+
+
+def value_lead(result: RegimeResult, draws: Floats, noun: str, standing: str) -> Paragraph:
+    study, (median, interval) = result.about("study"), summary_of(draws)
+    value = f"{capitalized(quantity(study))} under this {noun}: {median} ({INTERVAL} {interval})"
+    return Paragraph(f"{value}; {better(study)}. {standing}", "lead")
 
 
 def contrast_table(result: RegimeResult, reference: Reference, title: str) -> Table:

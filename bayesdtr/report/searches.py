@@ -116,22 +116,15 @@ def _value_title(result: Result | BudgetCurve) -> str:
 
 
 def _value_and_gains(result: Result) -> Blocks:
-    study = result.about("study")
-    median, interval = wording.summary_of(result.idata["posterior"]["value"].values)
     standing = (
         "This is its posterior under the model, whose priors alone guard against a lucky winner."
         if _is_posterior(result)
         else "This is corrected for the regime's having been chosen on the same data."
     )
-    yield Paragraph(
-        f"{capitalized(quantity(study))} under this regime: {median} ({INTERVAL} {interval}); "
-        f"{better(study)}. {standing}",
-        "lead",
-    )
-    yield (
-        gains := regimes.contrast_table(result, None, "Gain: this regime minus each alternative")
-    )
-    tailored = [OBSERVED_CARE, *study.get("comparators", ())]
+    yield regimes.value_lead(result, result.posterior()["value"].values, "regime", standing)
+    gains = regimes.contrast_table(result, None, "Gain: this regime minus each alternative")
+    yield gains
+    tailored = [OBSERVED_CARE, *result.about("study").get("comparators", ())]
     if readings := {f'"{row[0]}"': row[-1] for row in gains.rows if row[0] not in tailored}:
         yield Paragraph(_tailoring(readings))
 

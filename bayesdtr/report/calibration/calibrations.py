@@ -47,17 +47,8 @@ def describe(result: Calibration) -> Blocks:
         yield Picture(title, lambda: plots.decision_outputs(result, outputs), caption)
     yield from _validation(result)
     yield from _search(result)
-    stated = (
-        "parameters",
-        "targets",
-        "versions",
-        "budget",
-        "acquisition",
-        "design",
-        "fixed",
-        "constraints",
-    )
-    yield from settings_section(result, *stated)
+    searched = "parameters", "fixed", "constraints", "budget", "acquisition", "design"
+    yield from settings_section(result, "targets", *searched)
 
 
 def _sets(result: Calibration) -> str:

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdtr import plots
-from bayesdtr.calibration.decisions.cost_effectiveness import (
-    CostEffectiveness,
-)
+from bayesdtr.calibration.decisions.cost_effectiveness import CostEffectiveness
 from bayesdtr.calibration.decisions.information import FEWEST_DRAWS_TO_REGRESS
 from bayesdtr.calibration.decisions.policy import PolicyResult
 from bayesdtr.report.blocks import (
@@ -27,6 +25,7 @@ from bayesdtr.report.wording import (
     CI_PROB,
     INTERVAL,
     counted,
+    estimate_and_interval,
     number,
     parameter_ranges,
     percent,
@@ -89,14 +88,11 @@ def _doubt(analysis: CostEffectiveness, stated: float | None) -> Blocks:
 def _at_threshold(analysis: CostEffectiveness, threshold: float, why: str) -> Blocks:
     yield Heading(f"At a threshold of {number(threshold)}" + f", {why}" * bool(why))
     rows = [
-        [str(name), number(mean), f"{number(low)} to {number(high)}", percent(best), number(loss)]
-        for name, mean, low, high, best, loss in analysis.net_benefit(
-            threshold, CI_PROB
-        ).itertuples()
+        [str(name), *estimate_and_interval(*benefit), percent(best), number(loss)]
+        for name, *benefit, best, loss in analysis.net_benefit(threshold, CI_PROB).itertuples()
     ]
-    yield Table(
-        ["Strategy", "Mean", INTERVAL, "Probability best", "Expected loss"], rows, "Net benefit"
-    )
+    header = ["Strategy", "Mean", INTERVAL, "Probability best", "Expected loss"]
+    yield Table(header, rows, "Net benefit")
     if len(modes := analysis.by_mode(threshold)) > 1:
         rows = [[str(i + 1), percent(m), best, number(x)] for i, m, best, x in modes.itertuples()]
         yield Table(["Mode", "Mass", "Best strategy", "Loss under the overall best"], rows, "Modes")
