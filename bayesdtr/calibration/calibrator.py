@@ -70,6 +70,17 @@ class Calibrator:
     Notes
     -----
     The other arguments are those of `bd.calibrate`.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> targets = {"ill": bd.targets.Binomial(150, n=500)}
+    >>> calibrator = bd.Calibrator({"risk": (0.01, 0.1)}, targets, random_seed=1)
+    >>> for _ in range(3):
+    ...     batch = calibrator.ask(4)
+    ...     calibrator.tell(batch.assign(ill=1 - (1 - batch["risk"]) ** 10))
+    >>> round(calibrator.result().best["risk"], 3)
+    0.035
     """
 
     def __init__(

@@ -52,6 +52,20 @@ def cost_effectiveness(
         Names for strategies that have no labels, in order; for increments, the comparator's first.
     threshold
         The willingness to pay for a unit of effect, at which the report and notices decide.
+
+    Returns
+    -------
+    CostEffectiveness
+        The `frontier()`, and by threshold the `net_benefit`, `acceptability`, `evpi` and `evppi`.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> import pandas as pd
+    >>> increments = pd.DataFrame({"cost": [900, 1100], "effect": [0.02, 0.08]})
+    >>> analysis = bd.cost_effectiveness(increments, strategies=["usual care", "drug"])
+    >>> analysis.best(30_000), round(analysis.evpi(30_000))
+    ('drug', 150)
     """
     named = {
         key: conformed(key, str | Mapping[str, str], given)

@@ -77,6 +77,22 @@ def optimize_policy(
         The most runs of the model; by default 50 for each draw.
     constraints
         On the policy, as in `bd.calibrate`, such as "start_age < stop_age".
+
+    Returns
+    -------
+    PolicyResult
+        The `best` policy on average, each draw's own in `optima()`, and `evpi()` and `evppi`.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> import pandas as pd
+    >>> def net_benefit(age, onset):
+    ...     return -((age - onset) ** 2)
+    >>> draws = pd.DataFrame({"onset": [48, 52]})
+    >>> search = bd.optimize_policy(net_benefit, {"age": bd.Integer(40, 60)}, draws=draws)
+    >>> search.best, search.evpi()
+    ({'age': 50}, 4.0)
     """
     declared, compute = ParameterSet(policy, constraints), as_compute(compute)
     space, seed = declared.space, compute.seed(random_seed)

@@ -2,10 +2,12 @@
 
 python -m tests.studies.calibration.decisions PART [SEEDS] [RUNS]
 
-The parts are by_hand, many_runs, acceptability and policies. Only acceptability takes RUNS.
+The parts are by_hand, killed_tells, many_runs, acceptability and policies.
+Only acceptability takes RUNS.
 """
 
 import json
+import multiprocessing
 import resource
 import subprocess
 import sys
@@ -79,6 +81,31 @@ def by_hand(seeds: range) -> None:
             print(f"seed {seed}, {name}: loss {x.best_loss:.2f}, mass {least_mass(x, *exact):.1%}")
 
 
+def killed_tells(seeds: range) -> None:
+    """A process tells one run after another, and is killed at a random moment."""
+    case, forks, lost = CASES["sick_sicker"], multiprocessing.get_context("fork"), 0
+
+    def tell_each(calibrator, runs, told) -> None:
+        for row in range(len(runs)):
+            calibrator.tell(runs[row : row + 1])
+            told.value = row + 1
+
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            rng, told = np.random.default_rng(seed), forks.RawValue("i")
+            sets = pd.DataFrame({n: rng.uniform(*x, 200) for n, x in case.parameters.items()})
+            calibrator = bd.Calibrator(case.parameters, case.targets, folder=folder)
+            calibrator.tell((runs := as_table(case, sets))[:1])
+            (teller := forks.Process(target=tell_each, args=(calibrator, runs, told))).start()
+            time.sleep(rng.uniform(0.2, 1.5))
+            teller.kill()
+            teller.join()
+            lost += len(calibrator.runs) < told.value
+            calibrator.tell(runs)
+            lost += len(calibrator.runs) != len(runs)
+    print(f"{lost} of {len(seeds)} kills lost a run")
+
+
 def stages(**rates) -> dict:
     """A chain of stages, each left at its own rate. The targets count those in each at year 8."""
     rates = np.stack(np.broadcast_arrays(*rates.values()), axis=-1)
@@ -98,7 +125,7 @@ def many_runs(seeds: range) -> None:
     )
     space, exact = Space(case.parameters), exact_posterior(case, 50_000)
     for seed in seeds:
-        for count in 10_000, 100_000:
+        for count in 1000, 10_000, 100_000:  # the first pays for compiling
             unit = qmc.Halton(len(space), rng=seed).random(count)
             table = as_table(case, pd.DataFrame(space.labels(space.from_unit(unit))))
             started = time.process_time()
@@ -204,5 +231,7 @@ def policies(seeds: range) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (by_hand, many_runs, acceptability, policies)}
+    parts = {
+        part.__name__: part for part in (by_hand, killed_tells, many_runs, acceptability, policies)
+    }
     parts[sys.argv[1]](range(int(sys.argv[2]) if sys.argv[2:] else 3), *map(int, sys.argv[3:]))
