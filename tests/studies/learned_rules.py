@@ -177,8 +177,8 @@ def coverage(names, count, replicates):
 
 def scores(_, count):
     """Linear scores on the two-stage problem, with its own columns and among 18 useless ones."""
-    for useless in (0, 18):
-        regrets = pd.Series([two_stage_scores(index, useless) for index in range(count)])
+    for useless, sets in ((0, count), (18, count // 5)):
+        regrets = pd.Series([two_stage_scores(index, useless) for index in range(sets)])
         print(f"{useless} useless: {regrets.mean():.4f} ({regrets.sem():.4f})")
 
 
@@ -192,7 +192,7 @@ def two_stage_scores(index, useless):
 
     forms = {k: bd.LinearScore([f"l{k}", f"c{k}", *extra[k]]) for k in (1, 2)}
     stages = [bd.Stage(f"a{k}", rule=form, propensity=f"c{k}") for k, form in forms.items()]
-    design = bd.Study(simulate(2000, stream(2027, "two-stage", index)), "u", stages)
+    design = bd.Study(simulate(2000, stream(2028, "two-stage", index)), "u", stages)
     rules = list(map(as_function, bd.learn(design, bootstrap=0, **QUIETLY).rule_texts))
     return two_stage_regret(simulate(POPULATION, stream(0, "population"), rules))
 

@@ -18,6 +18,7 @@ from bayesdtr.regimes.history.adherence import Assignment, truncated
 from bayesdtr.regimes.learning.bins import Bins
 from bayesdtr.regimes.learning.effects import EffectModel, Effects
 from bayesdtr.regimes.learning.fitters import ScoreFitter, TreeFitter, earned
+from bayesdtr.regimes.learning.later_noise import LaterNoise
 from bayesdtr.regimes.learning.stepwise import Sample
 from bayesdtr.regimes.positivity.overlap import never_given
 from bayesdtr.regimes.rules.open_rule import OpenRule, Trees
@@ -25,6 +26,7 @@ from bayesdtr.runtime.arrays import Floats
 
 _SPLIT_COST = 1.0  # in standard deviations of one patient's score
 _ROBUST_SPLIT_COST = 2.0  # in standard deviations of the sum of all patients' scores
+_MANY = 20  # candidates; a score among fewer can afford smaller terms
 _CHOSEN_CURVES = 4
 _REFUTED = 4.0  # standard errors
 
@@ -55,6 +57,13 @@ class OpenStage:
         if not decision.plan.outcome_model:  # the default has chosen its terms among many more
             self.freedom = max(self.freedom, len(members.names)) + _CHOSEN_CURVES
         self.shrunk = max(0.25, 1 - model.design.shape[1] / model.fitted.sum())
+        # What turns a patient's weighted residual into their part of each arm's lead.
+        received = decision.received[self.rows] == np.arange(len(decision.arms))[:, None]
+        self.contrasts = received[1:] - 1.0 * received[0]
+        inverse = 1 / (chances * received).sum(axis=0).clip(1e-12)
+        self.later_noise = LaterNoise(
+            surface.nuisance, index, self.contrasts, inverse, self.effects
+        )
 
 
 @dataclass(frozen=True)
@@ -95,14 +104,16 @@ class BackwardPass:
                 robust = guided = targets[0, 0]
             own = predictions.own[0, 0]
             leads = np.array([x[0, 0] for x in predictions.effects]).reshape(-1, len(own))
-            arms = np.arange(len(decision.arms))[:, None]
-            received = (decision.received == arms[1:]) - 1.0 * (decision.received == 0)
             residuals = inverse * (robust - own), inverse * (guided - own)
             exchanged = leads
-            if k in self.stages:
-                rows, exchanged = decision.decides, np.zeros(leads.shape)
-                scores = [leads, *(leads + received * x for x in residuals)]
-                self._fit(k, learned, prices, *(self.sign * x.compress(rows, 1) for x in scores))
+            if stage := self.stages.get(k):
+                rows, exchanged, sample = decision.decides, np.zeros(leads.shape), self._sample(k)
+                predicted = leads.compress(rows, 1)
+                scores = [predicted + stage.contrasts * x[rows] for x in residuals]
+                scores[1] -= stage.later_noise(scores[1] - predicted, inverse[rows], sample)
+                self._fit(
+                    k, learned, prices, sample, *(self.sign * x for x in (predicted, *scores))
+                )
                 exchanged[:, rows] = self.sign * learned.effects[k].fitted
             [codes] = assigned[k] = decision.assign(learned.regime.reshape(1, -1))
             robust = own + earned(leads, codes) - earned(leads, decision.received)
@@ -116,11 +127,12 @@ class BackwardPass:
         k: int,
         learned: Learned,
         prices: Prices,
+        sample: Sample,
         predicted: Floats,
         robust: Floats,
         guided: Floats,
     ) -> None:
-        stage, sample = self.stages[k], self._sample(k)
+        stage = self.stages[k]
         weights, members = sample.weights, stage.members
         last = k == max(self.stages)
         effects = (self._last if last else None) or stage.effects.fit(
@@ -128,7 +140,9 @@ class BackwardPass:
         )
         self._last = effects if last else self._last
         price = (prices[k][1:] - prices[k][0])[:, stage.rows] if k in prices else np.zeros(1)
-        cost = _SPLIT_COST * effects.noise * (0.1 if stage.effects.averages else 1)
+        cost = _SPLIT_COST * effects.noise
+        if stage.effects.averages:
+            cost *= min(1, len(members.names) / _MANY)
         columns = range(len(members.names)) if np.ptp(price, axis=-1).any() else effects.columns
         rule = stage.fitter.fit(effects.fitted - price, weights, cost, columns)
 
@@ -150,11 +164,8 @@ class BackwardPass:
 
     def _sample(self, k: int) -> Sample:
         """Those who are left at a stage stand for those who have dropped out."""
-        history, rows = self.surface.history, self.stages[k].rows
-        own = self.surface.weights[self.row]
-        weights = (own * np.prod(self.steps[:k, 1], axis=0))[rows]
-        clusters = None if history.clusters is None else history.clusters[rows]
-        return Sample(weights, (own / history.sampling_weights)[rows], clusters)
+        own, staying = self.surface.weights[self.row], np.prod(self.steps[:k, 1], axis=0)
+        return Sample.of(self.surface.history, self.stages[k].rows, own, staying)
 
 
 def inverse_steps(surface: RegressionSurface, max_weight: float | None) -> Floats:

@@ -10,18 +10,17 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri, expit
+from scipy.special import chdtri
 
 from bayesdtr.regimes.history.decisions import Decision
 from bayesdtr.regimes.learning.bins import Bins
-from bayesdtr.regimes.learning.stepwise import Block, Model, Sample, Stepwise, Term
+from bayesdtr.regimes.learning.stepwise import Block, Sample, Stepwise, Term
 from bayesdtr.regimes.learning.trees import TreeSearch, splits
 from bayesdtr.regimes.nuisance.coding import code
 from bayesdtr.regimes.rules.open_rule import Scores, Trees
 from bayesdtr.runtime.arrays import Floats
 
 _LEVEL = 0.1  # the chance that a useless term of one kind gets in, beside useful ones
-_FEW = 3  # candidates
 _BENDS_IN_SCORES = 10  # times less likely than in a tree: who asks for a score expects lines
 _KNOTS = 6
 _PAIRED = 4  # columns
@@ -47,7 +46,7 @@ class EffectModel:
         self.bins, self.precision, self.depth = bins, precision, depth
         self.count, self.contrasts = len(members.names), len(members.arms) - 1
         # A score, unlike a tree, can give a doubtful column a small part.
-        self.averages = isinstance(members, Scores) and 1 < self.count <= _FEW
+        self.averages = isinstance(members, Scores)
         self._bends = _BENDS_IN_SCORES if isinstance(members, Scores) else 1
         rows, self.terms = [np.ones(len(precision))], list[Term]()
         for column, name in enumerate(decision.plan.rule.required):
@@ -98,7 +97,7 @@ class EffectModel:
         models = self._tree(targets, weights)
         if (spread := predicted.std(axis=1, keepdims=True)).min() > 1e-8 * noise:
             # Its parameters are charged once more, for the noise that they bring.
-            cost = self.cost(1, freedom) + freedom * self.contrasts
+            cost = self.cost(self._bends, freedom) + freedom * self.contrasts
             models.append(Block((predicted - predicted.mean(axis=1)[:, None]) / spread, (), cost))
 
         stepwise = Stepwise(self.design, self.terms, products, models, targets, weights)
@@ -108,18 +107,9 @@ class EffectModel:
             columns = list(range(self.count))
         fitted = stepwise.fitted(chosen)
         if chosen and self.averages:
-            fitted, columns = fitted + self._doubtful(stepwise, chosen), list(range(self.count))
+            fitted += stepwise.doubtful(chosen, self._lines)
+            columns = list(range(self.count))
         return Effects(mean + root @ fitted, columns, next(iter(leading), 0), noise)
-
-    def _doubtful(self, stepwise: Stepwise, chosen: Model) -> Floats:
-        """What the lines that were left out would add, each times its approximate probability.
-        Among a few candidates, one that fails its test is still as likely to matter as not."""
-        fitted, prior = stepwise.fitted(chosen), 2 * math.log((self.count - 1) / 2)
-        total = np.zeros(fitted.shape)
-        for line in self._lines:
-            change = stepwise.fitted(chosen | {line}) - fitted
-            total += change * expit(((change**2).sum(axis=0) @ stepwise.weights - prior) / 2)
-        return total
 
     def _tree(self, targets: Floats, weights: Floats) -> list[Block]:
         orderings, coarse = self.bins.orderings(targets, weights)

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
-from bayesdtr.runtime.arrays import Floats, Integers
+from bayesdtr.regimes.history.history import History
+from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 
 _AGAINST_CONSTANT = 2.5  # further evidence, for each coefficient, that a whole model needs
 _MOST_TERMS = 20
+_EXPECTED = 3  # doubtful lines that matter, however many there are
+_SLAB = 5  # the prior variance of such a slope, over that of its estimate
 _RIDGE = 1e-9
 
 
@@ -21,6 +25,14 @@ class Sample:
     weights: Floats
     multipliers: Floats  # the replicate's own part of them
     clusters: Integers | None
+
+    @classmethod
+    def of(
+        cls, history: History, rows: Booleans, weights: Floats, staying: Floats | float = 1.0
+    ) -> "Sample":
+        """`staying` is one over each patient's probability of not having dropped out."""
+        clusters = None if history.clusters is None else history.clusters[rows]
+        return cls((weights * staying)[rows], (weights / history.sampling_weights)[rows], clusters)
 
     def _totals(self, terms: Floats) -> Floats:
         return terms if self.clusters is None else np.bincount(self.clusters, terms)
@@ -120,13 +132,30 @@ class Stepwise:
         rows, _, inverse, _ = self._solve(model)
         return (inverse @ self._moments[rows]).T @ np.array([self._row(row) for row in rows])
 
-    def _most_promising(self, model: Model) -> list[Term]:
+    def _additions(self, model: Model) -> tuple[Floats, Floats, Floats]:
+        """For each single term, if it were added: its regression on the model's rows, its
+        coefficients, and the chi-squared that it would gain."""
         rows, products, inverse, _ = self._solve(model)
         singles = slice(1, 1 + len(self._singles))
         loadings = inverse @ products[:, singles]
         moments = self._moments[singles] - loadings.T @ self._moments[rows]
         left = self._norms - (loadings * products[:, singles]).sum(axis=0)
-        gains = (moments**2).sum(axis=1) / np.where(left > 1e-6 * products[0, 0], left, np.inf)
+        slopes = moments / np.where(left > 1e-6 * products[0, 0], left, np.inf)[:, None]
+        return loadings, slopes, np.vecdot(slopes, moments)
+
+    def doubtful(self, model: Model, lines: Sequence[Term]) -> Floats:
+        """The posterior mean of what each of the `lines` would add to the fit, under a spike at 0
+        and a normal slab."""
+        (loadings, slopes, gains), rows = self._additions(model), self._solve(model)[0]
+        own = np.array([line.rows[0] - 1 for line in lines], dtype=int)
+        kept, prior_odds = _SLAB / (1 + _SLAB), _EXPECTED / max(len(lines) - 1, 1)
+        log_factors = (kept * gains[own] - len(self.targets) * math.log1p(_SLAB)) / 2
+        slopes = slopes[own].T * kept * expit(log_factors + math.log(prior_odds))
+        known = np.array([self._row(row) for row in rows])
+        return slopes @ self._parts[0][own + 1] - slopes @ loadings[:, own].T @ known
+
+    def _most_promising(self, model: Model) -> list[Term]:
+        *_, gains = self._additions(model)
         for column in {j for term in model for j in term.columns}:
             gains += self._reuse * (self._owners == column).any(axis=1)
         return [self._singles[(gains - self._costs).argmax()]] if len(gains) else []

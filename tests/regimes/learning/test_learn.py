@@ -420,3 +420,23 @@ def test_optimize_says_when_there_are_too_many_parameters():
     study = study_of(patients(slope, 200), rule, parameters={f"b{k}": (-1, 1) for k in range(11)})
     with pytest.warns(bd.BayesDTRWarning, match="11 parameters.*bd.learn"):
         prepare(bd.optimize, study, bootstrap=0)
+
+
+def mediated(seed, through):
+    """Most of the outcome is a later covariate, which the first treatment moves by `through`."""
+    data, rng = patients(lambda d: 0.25 * d.x2, 800, seed, 0.2), np.random.default_rng([seed, 1])
+    data["z"], data["b"] = rng.normal(size=800) + data.a * through(data), rng.integers(2, size=800)
+    data = data.assign(y=data.y + 2 * data.z, effect=data.effect + 2 * through(data))
+    later = bd.Stage("b", rule="0", propensity="1", covariates=["z"])
+    first = bd.Stage("a", rule=bd.LinearScore(COLUMNS[:4]), propensity="x1")
+    return data, learn(bd.Study(data, "y", [first, later]))
+
+
+def test_the_noise_of_a_later_covariate_does_not_hide_a_modifier():
+    assert all("x2" in mediated(seed, lambda d: 0.0)[1].rule_texts[0] for seed in range(4))
+
+
+@pytest.mark.parametrize("through", [lambda d: 0.5 * d.x3, lambda d: 0.5])
+def test_an_effect_through_a_later_covariate_is_kept(through):
+    data, result = mediated(0, through)
+    assert regret(result, data.drop(columns="b")) < 0.03
