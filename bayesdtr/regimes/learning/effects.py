@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from bayesdtr.regimes.history.decisions import Decision
-from bayesdtr.regimes.learning.bins import Bins
+from bayesdtr.regimes.learning.bins import COARSE, Bins
 from bayesdtr.regimes.learning.stepwise import Block, Sample, Stepwise, Term
 from bayesdtr.regimes.learning.trees import TreeSearch, splits
 from bayesdtr.regimes.nuisance.coding import code
@@ -33,7 +33,9 @@ class Effects:
 
     fitted: Floats  # (arm but the first, patient)
     columns: list[int]  # the candidates that it rests on
-    trend: int  # the candidate that says most on its own, however little
+    # By which an arm can be rationed: the candidate that says most on its own, however little,
+    # and the one that does so among those with many values.
+    trends: list[int]
     noise: float  # the standard deviation of a patient's score
 
 
@@ -65,6 +67,7 @@ class EffectModel:
                 self.terms.append(Term((len(rows),), (column,), self.cost(looks * self.count)))
                 rows.append((shape - shape.mean()) / shape.std())
         self.design = np.array(rows)
+        self._values = [min(len(np.unique(x)), COARSE) for x in members.values]
         firsts = {term.columns[0]: term for term in reversed(self.terms)}
         self._lines = [term for column, term in firsts.items() if not members.levels[column]]
 
@@ -78,7 +81,7 @@ class EffectModel:
         arm. Fitting that model has `shrunk` the variance of its residuals by this factor."""
         weights, residuals = sample.weights * self.precision, scores - predicted
         if not weights.any():  # no patient could have had two arms
-            return Effects(np.zeros(scores.shape), [], 0, 1.0)
+            return Effects(np.zeros(scores.shape), [], [0], 1.0)
         covariance = (residuals * weights) @ residuals.T / sample.weights.sum() / shrunk
         floor = 1e-10 * max(np.trace(covariance), np.mean(scores**2), 1e-200)
         root = np.linalg.cholesky(covariance + floor * np.eye(len(scores)))
@@ -87,7 +90,7 @@ class EffectModel:
 
         marginal = (((targets * weights) @ self.design[1:].T) ** 2).sum(axis=0)
         leading: dict[int, Floats] = {}
-        for term in np.argsort(-marginal)[: _KNOTS * _PAIRED]:
+        for term in (order := np.argsort(-marginal))[: _KNOTS * _PAIRED]:
             leading.setdefault(self.terms[term].columns[0], self.design[1 + term])
         products = [
             Block((leading[j] * leading[k])[None], (j, k), self.cost(self._bends * self.count**2))
@@ -109,7 +112,9 @@ class EffectModel:
         if chosen and self.averages:
             fitted += stepwise.doubtful(chosen, self._lines)
             columns = list(range(self.count))
-        return Effects(mean + root @ fitted, columns, next(iter(leading), 0), noise)
+        ranked = [self.terms[term].columns[0] for term in order] or [0]
+        finest = max(ranked, key=self._values.__getitem__)
+        return Effects(mean + root @ fitted, columns, sorted({ranked[0], finest}), noise)
 
     def _tree(self, targets: Floats, weights: Floats) -> list[Block]:
         orderings, coarse = self.bins.orderings(targets, weights)

@@ -1,5 +1,6 @@
 """The best rule of each form, given each arm's lead over the first for every patient."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -17,7 +18,7 @@ from bayesdtr.runtime.errors import InputError
 _MOST_TERMS = 20
 _SMOOTHING = 0.1  # of the scores' standard deviation
 _DIGITS = 3
-_SLIDES = 100
+_SLIDES = 128
 
 
 def earned(leads: Floats, codes: np.ndarray) -> Floats:
@@ -62,18 +63,30 @@ class TreeFitter:
         )
 
     def variations(self, tree: Floats, effects: Effects) -> Iterator[Floats]:
-        """The tree with one question moved. A tree without any gets one, about the trend."""
+        """The tree with one question moved, or with a last question about a trend."""
         orderings, _ = self.bins.orderings(effects.fitted, np.ones(effects.fitted.shape[1]))
-        trees, own = [tree], tree[1]
-        if not tree[0]:
-            others = [arm for arm in range(len(self.members.arms)) if arm != own]
-            pairs = [pair for arm in others for pair in ((own, arm), (arm, own))]
-            trees = [np.r_[effects.trend + 1, 0, 0, no, 0, yes, tree[6:]] for no, yes in pairs]
-        for each in trees:
-            for ordering in orderings:
-                for node in np.flatnonzero(each[::2] == ordering.column + 1):
-                    for question in ordering.questions[:: 1 + len(ordering.questions) // 128]:
-                        yield np.r_[each[: 2 * node + 1], question, each[2 * node + 2 :]]
+        asked = [(tree, node, tree[2 * node] - 1) for node in np.flatnonzero(tree[::2])]
+        for node, arms in self._last_questions(tree, 0):
+            for column in effects.trends:
+                asked.append((each := tree.copy(), node, column))
+                each[2 * node], each[[4 * node + 3, 4 * node + 5]] = column + 1, arms
+        for (each, node, column), ordering in itertools.product(asked, orderings):
+            if ordering.column == column:
+                most = _SLIDES if each is tree else _SLIDES // 2
+                for question in ordering.questions[:: 1 + len(ordering.questions) // most]:
+                    yield np.r_[each[: 2 * node + 1], question, each[2 * node + 2 :]]
+
+    def _last_questions(self, tree: Floats, node: int) -> Iterator[tuple[int, tuple[float, ...]]]:
+        """Each leaf that has room for a question and each question on the lowest level, with the
+        arms for no and yes that it could then have."""
+        lowest, own = node >= 2 ** (self.depth - 1) - 1, tree[2 * node + 1]
+        if tree[2 * node] and not lowest:
+            yield from self._last_questions(tree, 2 * node + 1)
+            yield from self._last_questions(tree, 2 * node + 2)
+            return
+        pairs = [(own, arm) for arm in range(len(self.members.arms)) if arm != own]
+        for pair in [(tree[4 * node + 3], tree[4 * node + 5])] if tree[2 * node] else pairs:
+            yield from [(node, pair), (node, pair[::-1])]
 
 
 class ScoreFitter:
@@ -133,19 +146,18 @@ class ScoreFitter:
         return score + 0.0
 
     def variations(self, score: Floats, effects: Effects) -> Iterator[Floats]:
-        """The scores with one arm's intercept moved. Constant ones get the trend as a term."""
+        """The scores with one arm's intercept moved. Those without a trend also get a little of
+        it, to divide patients whose scores tie."""
         members, arms = self.members, np.arange(len(self.members.arms))
-        scores = [score]
-        if not members.used(score).any():
-            scores, own = [], int(members.assign(score)[0])
-            for arm in arms[arms != own]:
-                for sign in (-1, 1):
-                    # The other arms stay below the present one.
-                    table = members.coefficients(each := members.static(own))
-                    table[:, 1 + np.argmax(self._owners == effects.trend)] = sign * _moved(
-                        arms, arm
-                    )
-                    scores.append(each)
+        used = members.used(score)
+        scores, raised = [score] if used.any() else [], arms if len(arms) > 2 else [1]
+        for column, arm, sign in itertools.product(effects.trends, raised, (-1, 1)):
+            term = np.argmax(self._owners == column)
+            if not used[column] and (scale := members.term_values(term[None]).std()):
+                slope = 10.0 ** -math.ceil(math.log10(10 * scale)) if used.any() else 1
+                table = members.coefficients(each := score.copy())
+                table[:, 1 + term] = sign * slope * _moved(arms, arm)
+                scores.append(each)
         for each in scores:
             table = members.coefficients(each)
             terms = np.flatnonzero(table[:, 1:].any(axis=0))
@@ -153,7 +165,7 @@ class ScoreFitter:
             heights = np.vstack([np.zeros(leads.shape[1]), leads])
             for arm in range(len(arms)):
                 gaps = np.delete(heights, arm, axis=0).max(axis=0) - heights[arm]
-                places = _places(gaps.std() or 1)
+                places = _places(gaps.std() or 1) + (each is not score and used.any())
                 for shift in np.unique(np.quantile(gaps, np.linspace(0, 1, _SLIDES)[1:-1])):
                     intercepts = members.coefficients(moved := each.copy())[:, 0]
                     intercepts[:] = np.round(intercepts + shift * _moved(arms, arm), places)

@@ -45,7 +45,7 @@ class Learning:
         self.supported: Region | SupportedGrid = SupportedGrid(self.reference, self.reference, 0)
         cells = support.history.n_patients * len(support.history.decisions)
         self.batch = 2 * int(np.clip(_MOST_CELLS // cells // 2, 1, _LARGEST_BATCH // 2))
-        self.recommended = np.empty(0)
+        self.recommended, self._limited = np.empty(0), False
         self._stages: dict[Support, dict[int, OpenStage]] = {}  # for each completed table
         self._observed: list[Table] = []
 
@@ -68,8 +68,8 @@ class Learning:
                 f"{' '.join([*reasons, *bounds])} Relax a constraint or bd.SupportLimits(...), or "
                 "add the columns that decide who can have each arm to the candidates."
             )
-        notices = []
-        if not np.array_equal(regime, free) and (reasons := self.support.reasons(free.ravel())):
+        notices, self._limited = [], not np.array_equal(regime, free)
+        if self._limited and (reasons := self.support.reasons(free.ravel())):
             notices.append(
                 "The limits on support changed the answer. For the regime learned without them: "
                 + " ".join(reasons)
@@ -100,12 +100,14 @@ class Learning:
         """How much better the recommendation is than these on average, by the fitted effects.
 
         A replicate sees the noise of the data and that of its weights, so with many candidates its
-        rule is worse than the recommendation by too much to ignore.
+        rule is worse than the recommendation by too much to ignore. It can be better only where a
+        limit binds: otherwise the scores have refuted the fitted effects.
         """
         stages = len(self.support.history.decisions)
         rules = np.vstack([self.recommended, regimes]).reshape(1 + len(regimes), stages, -1)
         own, *others = (_merit(self._observed, rule) for rule in rules)
-        return self.sign * max(0, own - np.mean(others)) / self.support.history.n_patients
+        lead = (own - np.mean(others)) / self.support.history.n_patients
+        return self.sign * (lead if self._limited else max(0, lead))
 
     def _passes(self, surface: Surface) -> list[list[BackwardPass]]:
         """For each replicate, one on each completed table that it uses."""

@@ -109,7 +109,14 @@ class TreeSearch:
             tree = replace(tree, cut=int(merits.argmax()))
         holds = self.holds(tree)
         no, yes = self._refined(tree.no, rows & ~holds), self._refined(tree.yes, rows & holds)
-        return replace(tree, no=no, yes=yes)
+        tree = replace(tree, no=no, yes=yes)
+        if no and yes and no.ordering == yes.ordering:  # the two may now ask much the same
+            return max(self._refined(no, rows), tree, key=lambda each: self._merit(each, rows))
+        return tree
+
+    def _merit(self, tree: Split | None, rows: Booleans) -> float:
+        sums = self.statistics @ np.transpose(self.leaves(tree, rows))
+        return self._earned(sums).sum() - sum(self.costs[x.ordering] for x in splits(tree))
 
 
 def _scan(

@@ -440,3 +440,25 @@ def test_the_noise_of_a_later_covariate_does_not_hide_a_modifier():
 def test_an_effect_through_a_later_covariate_is_kept(through):
     data, result = mediated(0, through)
     assert regret(result, data.drop(columns="b")) < 0.03
+
+
+@pytest.mark.parametrize("form", [bd.Tree(COLUMNS), bd.LinearScore(COLUMNS)])
+def test_a_budget_too_small_for_a_group_goes_to_part_of_it(form):
+    data = patients(lambda d: np.where(d.sex == "F", 1.0, -0.5))
+    result = learn(study_of(data, form), 6, constraints=bd.ArmShare(1, at_most=0.25))
+    assert 0.23 < np.mean(given(result, data) * data.effect) <= 0.25
+    assert result.summary().loc["gain[always 0]", "median"] == pytest.approx(0.25, abs=0.05)
+
+
+def test_value_is_not_that_of_replicates_whose_group_fits_the_budget():
+    data = patients(lambda d: np.where(d.sex == "F", 2.0, -1.0))
+    budget = bd.ArmShare(1, at_most=np.mean(data.sex == "F") - 0.001)
+    result = learn(study_of(data, bd.Tree(["sex"], 1)), 20, constraints=budget)
+    assert result.rule_texts == ["0"]
+    assert result.summary().loc["value", "median"] == pytest.approx(data.x1.mean(), abs=0.1)
+
+
+def test_a_question_that_changes_nothing_is_pruned():
+    for seed in range(4):
+        data = patients(lambda d: np.where(d.x2 > 0.45, 1.0, -1.0), seed=seed)
+        assert learn(study_of(data)).rule_texts[0].count("if") == 1
