@@ -159,7 +159,11 @@ def regret(names, count):
 
 
 def coverage(names, count, replicates):
-    """Prints the table so far after every fifth data set."""
+    """Prints the table so far after every tenth data set.
+
+    The usual quantiles of few draws lie too close together. Weibull's do not, and so show what
+    many replicates would cover.
+    """
     rows = []
     for index, name in itertools.product(range(count), names):
         design = study(name, data_set(name, index))
@@ -167,11 +171,14 @@ def coverage(names, count, replicates):
         truth = true_value(name, list(map(as_function, result.rule_texts)))
         draws = result.posterior()
         low, middle, high = np.quantile(draws["value"], [0.025, 0.5, 0.975])
+        wide = np.quantile(draws["value"], [0.025, 0.975], method="weibull")
+        covers = low <= truth <= high, wide[0] <= truth <= wide[1]
         gains = draws["gain"].drop_sel(comparator="observed care")
         claims = bool((gains.quantile(0.025, ["chain", "draw"]) > 0).all())
-        rows.append((name, low <= truth <= high, middle - truth, high - low, claims))
-        if name == names[-1] and (index % 5 == 4 or index == count - 1):
-            table = pd.DataFrame(rows, columns=["mechanism", "covers", "bias", "width", "gain"])
+        rows.append((name, *covers, middle - truth, high - low, claims))
+        if name == names[-1] and (index % 10 == 9 or index == count - 1):
+            columns = ["mechanism", "covers", "Weibull's", "bias", "width", "gain"]
+            table = pd.DataFrame(rows, columns=columns)
             print(index + 1, table.groupby("mechanism", sort=False).mean().round(3), flush=True)
 
 

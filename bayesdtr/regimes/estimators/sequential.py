@@ -158,7 +158,7 @@ class SequentialSurface(AssignmentSurface):
         return values
 
     def regressions(self) -> list[tuple[slice, RegressionSurface]]:
-        return [(slice(None), self._family)]
+        return [(slice(None), self._beyond)]  # which also predict for those who broke a fixed rule
 
     def decompose(self, regimes: Floats) -> Decomposition:
         return self._family.decompose(regimes)

@@ -17,6 +17,7 @@ from bayesdtr.regimes.optimum.methods.base import Method
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.regimes.rules.open_rule import OpenRule
 from bayesdtr.regimes.study.study import Study
+from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.checkpoints.folder import Record
 from bayesdtr.runtime.compute import Compute
 from bayesdtr.runtime.errors import InputError
@@ -99,7 +100,7 @@ class _LearningAnalysis(Analysis):
                 "rule=bd.LinearScore([...]), or search parameters with bd.optimize."
             )
 
-    def _lead(self, method: Method, record: Record) -> float:
+    def _lead(self, method: Method, record: Record) -> Floats | float:
         assert isinstance(method, Learning)
         return method.lead_over(record["regime"])
 

@@ -96,18 +96,19 @@ class Learning:
             regimes.append(self.recommended if regime is None else regime.ravel())
         return _as_optima(surface, np.array(regimes))
 
-    def lead_over(self, regimes: Floats) -> float:
-        """How much better the recommendation is than these on average, by the fitted effects.
+    def lead_over(self, regimes: Floats) -> Floats | float:
+        """How much better the recommendation is than these, by the fitted effects.
 
         A replicate sees the noise of the data and that of its weights, so with many candidates its
-        rule is worse than the recommendation by too much to ignore. It can be better only where a
-        limit binds: otherwise the scores have refuted the fitted effects.
+        rule is worse than the recommendation on average, by too much to ignore. Where a limit
+        binds, each has its own lead: what a replicate can afford says nothing about the value of
+        the recommendation.
         """
         stages = len(self.support.history.decisions)
         rules = np.vstack([self.recommended, regimes]).reshape(1 + len(regimes), stages, -1)
         own, *others = (_merit(self._observed, rule) for rule in rules)
-        lead = (own - np.mean(others)) / self.support.history.n_patients
-        return self.sign * (lead if self._limited else max(0, lead))
+        leads = (own - np.array(others)) / self.support.history.n_patients
+        return self.sign * (leads if self._limited else max(0, leads.mean()))
 
     def _passes(self, surface: Surface) -> list[list[BackwardPass]]:
         """For each replicate, one on each completed table that it uses."""

@@ -169,7 +169,7 @@ class Analysis:
         idata.attrs = recorded(**about)
         return Result(idata, finding.emulator, study.policy)
 
-    def _lead(self, method: Method, record: Record) -> float:
+    def _lead(self, method: Method, record: Record) -> Floats | float:
         """The recommendation's over the replicates' choices: negligible with few parameters."""
         return 0.0
 

@@ -32,7 +32,7 @@ def corrected_draws(
     record: Record,
     comparators: list[str],
     progressbar: bool,
-    lead: float = 0.0,
+    lead: Floats | float = 0.0,
 ) -> Corrected:
     """The draws that `evaluate` gives for the recommendation, plus a correction for its choice.
 
@@ -45,8 +45,8 @@ def corrected_draws(
     method, limits = intervals.method, intervals.limits
     own, others = intervals.rows[:, :1], intervals.rows[:, 1:]
     partner = np.minimum(np.arange(count) ^ 1, count - 1)
-    shift = np.zeros(count) if driver.prepared.is_posterior else _selection(driver, job, record)
-    shift += lead
+    exact = driver.prepared.is_posterior
+    shift = np.zeros(count) if exact else _selection(driver, job, record, lead)
 
     uncorrected = method.draws(own[:, 0], limits)
     value = (uncorrected[partner] + shift).clip(*limits)
@@ -70,11 +70,11 @@ def corrected_draws(
     )
 
 
-def _selection(driver: Driver, job: RepeatedSearch, record: Record) -> Floats:
+def _selection(driver: Driver, job: RepeatedSearch, record: Record, lead: Floats | float) -> Floats:
     chosen = np.vstack([record["regime"], job.recommended])
     distinct, which = np.unique(chosen, axis=0, return_inverse=True)
     estimates = driver.observed.values(distinct)[0, which]
-    shift = reflection(
+    shift = lead + reflection(
         estimates[:-1] - estimates[-1],
         record["own_value"] - record["value"][:, 0],
         record["partner_value"] - record["partner_recommended"],
@@ -86,7 +86,7 @@ def _selection(driver: Driver, job: RepeatedSearch, record: Record) -> Floats:
         )
     if job.feasibility:
         binding = ~job.feasibility.observed.within(record["constrained"]).all(axis=0)
-        shift -= constraint_shifts(estimates[:-1], record["constrained"][:, binding])
+        shift -= constraint_shifts(estimates[:-1] + lead, record["constrained"][:, binding])
     return shift
 
 

@@ -59,6 +59,11 @@ class OpenRule:
 
 
 def _read_candidate(name: str, table: Table, layout: Layout, stage: int) -> tuple[str, str]:
+    if name.startswith("C(") and name not in table:
+        raise InputError(
+            f"A candidate is a column, not {name!r}. To read codes as categories, convert the "
+            "column with .astype('category')."
+        )
     if (column := layout.column(name, stage)) in table or not name.startswith("lag("):
         return column, syntax.unparse(ast.Name(name))
     if not isinstance(node := syntax.read(name, layout, stage), ast.Name):
@@ -192,7 +197,9 @@ class Scores(_Members):
         if not coefficients[:, 1:].any():
             return repr(self.arms[int(np.r_[0, coefficients[:, 0]].argmax())])
         if len(coefficients) == 1:
-            test = f"{self._sum(np.r_[0, coefficients[0, 1:]])} > {plain(-coefficients[0, 0])!r}"
+            sign, compare = (1, ">") if coefficients[0, 1:].max() > 0 else (-1, "<")
+            level, *slopes = sign * coefficients[0]
+            test = f"{self._sum(np.r_[0, slopes])} {compare} {plain(0.0 - level)!r}"
             return f"{self.arms[1]!r} if {test} else {self.arms[0]!r}"
         sums, text = ["0", *map(self._sum, coefficients)], repr(self.arms[0])
         for arm in range(1, len(sums)):

@@ -98,6 +98,13 @@ def test_the_text_is_the_rule_that_was_valued(form):
     assert regret(result, data) < (0.005 if form is SCORE else 0.12)
 
 
+def test_a_score_that_only_falls_is_written_without_minus_signs():
+    data = patients(lambda d: 0.5 - d.x2, 400)
+    result = learn(study_of(data, bd.LinearScore(["x2"])))
+    assert result.rule_texts[0].startswith("1 if x2 < 0.")
+    assert regret(result, data) < 0.01
+
+
 def test_a_third_level_finds_three_conditions():
     data = patients(lambda d: np.where((d.x2 > -0.7) & (d.x3 < 0.7) & (d.x5 > -0.5), 1.0, -1.0))
     assert regret(learn(study_of(data, bd.Tree(COLUMNS, 3))), data) < 0.02
@@ -363,6 +370,7 @@ assert "pymc" not in sys.modules
         (lambda d: bd.LinearScore([f"c{k}" for k in range(201)]), "1 to 200 columns"),
         (lambda d: bd.Tree(["x1", "x1"]), "twice"),
         (lambda d: study_of(d, bd.Tree(["x1", "x7"])), "'x7' is not a column"),
+        (lambda d: study_of(d, bd.Tree(["C(site)"])), "astype"),
         (lambda d: study_of(d, bd.Tree([*COLUMNS, "y"])), "'y' is the outcome"),
         (lambda d: study_of(d.assign(x2=d.x2.where(d.x1 > 0))), "'x2' is missing"),
         (lambda d: study_of(d.assign(site=(d.index % 60).astype(str))), "60 categories"),
