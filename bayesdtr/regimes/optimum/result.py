@@ -17,16 +17,18 @@ from bayesdtr.regimes.rules.rule import rule_as_text
 from bayesdtr.regimes.study.advice import advise, advise_learned
 from bayesdtr.regimes.study.policy import Policy
 from bayesdtr.regimes.study.study import Study
+from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.draws import SUMMARY_COLUMNS, Draws, along, interval_levels, summarize
 from bayesdtr.runtime.errors import InputError, is_number, require_option, suggest
 from bayesdtr.runtime.result import BaseResult
-from bayesdtr.space.parameters import Choice
+from bayesdtr.space.parameters import Choice, Real
 from bayesdtr.space.space import SIGNS
 
 if TYPE_CHECKING:
     from bayesdtr.emulators.fit import EmulatorFit
 
 _MEASURES = ["estimate", "median", "lower", "upper", "used", "probability"]
+_ENDS = ["lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,17 +113,27 @@ class Result(RegimeResult):
         table = summarize(draws.drop_vars(choices), ci_prob)
         if not self.has_intervals:
             table[SUMMARY_COLUMNS[1:]] = np.nan  # they would leave out sampling uncertainty
-        cells = self.idata["cells"].data_vars if "cells" in self.idata else {}
-        for name, (values, lower, upper) in ((k, x.values) for k, x in cells.items()):
-            # The optimum may lie anywhere in a cell of the grid, so an interval takes whole cells.
-            first = np.searchsorted(values, table.loc[name, "lower"], "right") - 1
-            last = np.searchsorted(values, table.loc[name, "upper"])
-            table.loc[name, ["lower", "upper"]] = lower[first], upper[last]
+        else:
+            for name in self.policy.space.names:
+                if name not in choices:
+                    table.loc[name, _ENDS] = self._whole_cells(name, table.loc[name, _ENDS].values)
         for name, choice in choices.items():
             for code, option in enumerate(choice.options):
                 share = float((draws[name] == code).mean()) if self.has_intervals else np.nan
                 table.loc[f"{name}[{option}]", "probability"] = share
         return table
+
+    def _whole_cells(self, name: str, ends: Floats) -> Floats:
+        """A parameter's interval, with the values that the search cannot tell from its `ends`."""
+        parameter, search = self.policy.space.parameters[name], self.idata["search"]
+        if "cells" in self.idata and name in self.idata["cells"]:
+            values, lower, upper = self.idata["cells"][name].values
+            first, last = values.searchsorted(ends[0], "right") - 1, values.searchsorted(ends[1])
+            return np.array([lower[first], upper[last]])
+        if "resolution" in search and isinstance(parameter, Real):
+            reach = search["resolution"].item() * np.array([-1, 1])
+            return parameter.from_unit(parameter.to_unit(ends) + reach)
+        return ends
 
     @property
     def steps(self) -> list[int]:

@@ -96,3 +96,14 @@ def test_a_recommendation_on_a_bound_is_noticed():
         True
     ] * 2
     assert len(notices) == 2
+
+
+def test_a_parameters_interval_takes_in_what_the_search_cannot_tell_apart(trial):
+    """The search keeps its regimes 1% of the range apart."""
+    options = {"emulator": bd.Emulator(inference="map"), "bootstrap": bd.Bootstrap(4, paths=10)}
+    result = bd.optimize(trial, estimator="ipw", steps=1, **options, **QUIET)
+    for name, parameter in trial.space.parameters.items():
+        ends = np.quantile(result.posterior()[name], [0.025, 0.975])
+        ends += np.array([-0.01, 0.01]) * (parameter.high - parameter.low)
+        found = result.summary().loc[name, ["lower", "upper"]]
+        np.testing.assert_allclose(found, ends.clip(parameter.low, parameter.high))

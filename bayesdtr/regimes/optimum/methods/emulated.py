@@ -159,7 +159,7 @@ class Emulated:
                 optima.append(self._optima(loop, posterior, self._path_grid, rng))
         self._trust = fit.trust
         unscored = np.full(len(self.design), np.nan)
-        search = {
+        search: dict[str, Any] = {
             "points": (("point", "parameter"), loop.points),
             "estimate": ("point", loop.values),
             "added_at": ("point", (np.arange(len(loop.values)) - len(self.design) + 1).clip(0)),
@@ -167,6 +167,8 @@ class Emulated:
             "best_regime": (("step", "parameter"), np.array(regimes)),
             "best_height": ("step", means),
         }
+        if self._path_grid is None:
+            search["resolution"] = self.region.resolution
         return ObservedSearch(
             self._choices(loop, optima, regimes[-1], posterior.mean(inputs(self.reference))),
             search,
