@@ -48,6 +48,21 @@ def budget_curve(
         `bd.grid_search`, `bd.optimize`, `bd.fit_msm` or `bd.learn`.
     constraints
         Others, which hold at every budget.
+
+    Returns
+    -------
+    BudgetCurve
+        A `Result` for each budget that some regime meets. `summary()` has a row for each.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> trial = bd.datasets.actg175().query("arms in (1, 2)")
+    >>> stage = bd.Stage("arms", rule="1 if age > cutoff else 2", propensity="cd40 + wtkg")
+    >>> study = bd.Study(trial, "cd420", [stage], {"cutoff": (20, 50)})
+    >>> curve = bd.budget_curve(study, bd.ArmShare(1), [0.3, 0.6], grid=7, bootstrap=20)
+    >>> curve.summary().index.tolist()
+    [0.3, 0.6]
     """
     if not isinstance(constraint, ArmShare | SecondOutcome) or constraint.at_most is not None:
         raise InputError(

@@ -173,6 +173,21 @@ def fit_msm(
     """Find the optimum, within the bounds, of a marginal structural model fitted on a grid.
 
     `formula` is in the parameters, such as ``"x + I(x**2)"``. The rest is as for `grid_search`.
+
+    Returns
+    -------
+    Result
+        As for `optimize`, with the peak of the fitted formula as its `regime`, and no emulator.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> trial = bd.datasets.actg175().query("arms in (1, 2)")
+    >>> stage = bd.Stage("arms", rule="1 if age > cutoff else 2", propensity="cd40 + wtkg")
+    >>> study = bd.Study(trial, "cd420", [stage], {"cutoff": (20, 50)})
+    >>> result = bd.fit_msm(study, "cutoff + I(cutoff**2)", 7, bootstrap=20, random_seed=1)
+    >>> list(result.regime)
+    ['cutoff']
     """
     analysis = Analysis(study, estimator, constraints, compute, random_seed)
     replicates = replicates_alone(bootstrap)

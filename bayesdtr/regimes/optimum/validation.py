@@ -36,6 +36,22 @@ def validate(
     The rule is the `result`'s, whatever the study's own stages say. The outcome, the models and the
     comparators are the study's. The other arguments are those of `evaluate`, and by default the
     estimator is the search's.
+
+    Returns
+    -------
+    Evaluation
+        The rule's value in this study, under the name "recommended", and the comparators'.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> trial = bd.datasets.actg175().query("arms in (1, 2)")
+    >>> stage = bd.Stage("arms", rule="1 if age > cutoff else 2", propensity="cd40 + wtkg")
+    >>> halves = trial.iloc[::2], trial.iloc[1::2]
+    >>> first, second = (bd.Study(x, "cd420", [stage], {"cutoff": (20, 50)}) for x in halves)
+    >>> found = bd.grid_search(first, 7, bootstrap=0)
+    >>> bd.validate(second, found, bootstrap=20).contrasts("always 2").index.tolist()
+    ['recommended vs always 2']
     """
     if not isinstance(policy := getattr(result, "policy", None), Policy):
         raise InputError(f"validate needs the result of a search; got {type(result).__name__}.")

@@ -61,6 +61,31 @@ def simulate_study(
     `search` is `bd.optimize`, `bd.grid_search`, `bd.fit_msm` or a function with their keywords. The
     data depend on the seed alone, so studies with one seed compare searches on the same data sets.
     A data set that the search refuses is kept, with the reason.
+
+    Returns
+    -------
+    SimulationResult
+        What was found in each data set. `summary()` gives regret and, with replicates, coverage.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> import pandas as pd
+    >>> def simulate(n, rng):
+    ...     x, a = rng.uniform(-1, 1, n), rng.integers(2, size=n)
+    ...     return pd.DataFrame({"x": x, "a": a, "y": rng.normal(a * x)})
+    >>> stage = bd.Stage("a", rule="x > cut", propensity="1")
+    >>> mechanism = bd.Mechanism(
+    ...     simulate=simulate,
+    ...     study=lambda data: bd.Study(data, "y", [stage], {"cut": (-1, 1)}),
+    ...     true_value=lambda cut: (1 - cut**2) / 4,
+    ...     optimal_value=0.25,
+    ...     comparator_values={(0,): 0, (1,): 0},
+    ... )
+    >>> options = {"grid": 9, "bootstrap": 0, "compute": bd.Compute(cores=1)}
+    >>> result = bd.simulate_study(mechanism, bd.grid_search, data_sets=5, random_seed=1, **options)
+    >>> bool(result.summary().loc["regret", "estimate"] < 0.05)
+    True
     """
     if not isinstance(mechanism, Mechanism):
         raise InputError(f"Expected a bd.Mechanism; got {type(mechanism).__name__}.")
