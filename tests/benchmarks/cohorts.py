@@ -1,6 +1,8 @@
 """CPU seconds and peak memory of a doubly robust search of a cohort.
 
 python -m tests.benchmarks.cohorts PATIENTS MONTHS [--outcome-model FORMULA] [--replicates 2]
+
+The jackknife is left out, but for one block of the four refits that it holds at once at full size.
 """
 
 import argparse
@@ -10,7 +12,18 @@ import time
 import numpy as np
 
 import bayesdtr as bd
+from bayesdtr.regimes.bootstrap.driver import replicate_weights
 from models.simulations import when_to_start
+
+
+class WithOneBlock(bd.DoublyRobust):
+    def prepare(self, study):
+        prepared, history = super().prepare(study), study.history
+        weights = replicate_weights(history, 0, range(4))
+        observed = prepared.surface()  # which a search holds meanwhile
+        for surface in (observed, prepared.surface(weights)):
+            surface.values(np.array([[20.0]]))
+        return prepared
 
 
 def search(patients, months, outcome_model, replicates):
@@ -19,10 +32,11 @@ def search(patients, months, outcome_model, replicates):
     bd.grid_search(
         when_to_start.study(data, bd.Grace(3), outcome_model=outcome_model),
         {"threshold": [18, 20, 22]},
-        estimator=bd.DoublyRobust(leverage=False),
+        estimator=WithOneBlock(leverage=False),
         bootstrap=replicates,
         random_seed=1,
         progressbar=False,
+        compute=bd.Compute(cores=1),
     )
     return len(data), time.process_time() - start
 

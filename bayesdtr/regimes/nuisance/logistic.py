@@ -124,10 +124,6 @@ class Logistic:
         ruled_out = self.probabilities(self.start[None])[0] < _SEPARATED
         return ruled_out if self.offered is None else ruled_out & self.offered
 
-    def separated(self) -> int:
-        """For how many patients a class is ruled out."""
-        return int(self.ruled_out().any(axis=0).sum())
-
     def _tiles(self, replicates: int) -> Iterator[tuple[slice, slice]]:
         """Replicates and patients that fit in the cache. A wide design takes more replicates at
         once, as they share the products of its columns."""

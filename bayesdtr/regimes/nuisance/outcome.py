@@ -196,16 +196,13 @@ def _for_everyone(columns: Floats, modelled: Booleans) -> Floats:
 def as_logistic(
     regression: Regression, decision: Decision, outcome: Floats, weights: Floats
 ) -> Regression:
-    events = outcome[regression.fitted] == 1
+    events, fitted, rows = outcome == 1, regression.fitted, regression.logistic_rows
     # On the logit scale a patient carries p (1 - p) of the information that the penalty assumed.
-    penalty = np.maximum(regression.penalty * events.var(), TINY_PENALTY)
-    design, weights = (
-        regression.design.T.compress(regression.fitted, 1).T,
-        weights[regression.fitted],
-    )
-    model = Logistic(design, np.array([~events, events]), weights, penalty=penalty)
+    penalty = np.maximum(regression.penalty * events[fitted].var(), TINY_PENALTY)
+    classes = np.array([~events[rows], events[rows]])
+    model = Logistic(regression.design[rows], classes, (weights * fitted)[rows], penalty=penalty)
     notices = list(regression.notices)
-    if count := model.separated():
+    if count := (model.ruled_out().any(axis=0) & fitted[rows]).sum():
         notices.append(
             f"{decision.plan.title}: the outcome model shows separation: it predicts the outcome "
             f"of {count:,} patients with certainty. Consider a simpler outcome_model."

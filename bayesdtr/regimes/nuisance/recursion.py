@@ -18,6 +18,7 @@ from bayesdtr.regimes.nuisance.doses.response import DoseResponse
 from bayesdtr.regimes.nuisance.logistic import Logistic
 from bayesdtr.regimes.rules.rule import Codes
 from bayesdtr.runtime.arrays import Booleans, Floats
+from bayesdtr.runtime.chunks import MEMORY_ELEMENTS
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,21 @@ class Regression:
         """The penalized Gram matrix under each row of `weights`."""
         return weighted_grams(self.design, weights * self.fitted) + np.diag(self.penalty)
 
-    def effects(self, coefficients: Floats) -> Iterator[Floats]:
+    @property
+    def logistic_rows(self) -> Booleans | slice:
+        """A copy of the fitted rows makes fits faster, but a cohort has no room for one."""
+        return self.fitted if self.design.size < MEMORY_ELEMENTS else slice(None)
+
+    def coefficients(self, weights: Floats, outcome: Floats) -> Floats:
+        """For the study's own `outcome`, shaped (replicate or 1, 1, patient)."""
+        if self.logistic:
+            return self.logistic.fit((weights * self.fitted)[:, self.logistic_rows])
+        moments = _product(outcome * (weights * self.fitted)[:, None], self.design)
+        return np.linalg.solve(self.grams(weights), moments.mT).mT
+
+    def effects(self, coefficients: Floats, rows: slice = slice(None)) -> Iterator[Floats]:
         for loadings, columns in self.shifts:
-            yield _product(coefficients @ loadings, columns.T)
+            yield _product(coefficients @ loadings, columns[rows].T)
 
     def handed_back(self, own: Floats, targets: Floats) -> Floats:
         return own if self.modelled.all() else np.where(self.modelled, own, targets)
@@ -110,11 +123,7 @@ class OutcomeFit:
 
     def __init__(self, regression: Regression, weights: Floats, outcome: Floats) -> None:
         self.regression, outcome = regression, np.atleast_2d(outcome)[:, None]
-        if regression.logistic:
-            coefficients = regression.logistic.fit(weights[:, regression.fitted])
-        else:
-            moments = _product(outcome * (weights * regression.fitted)[:, None], regression.design)
-            coefficients = np.linalg.solve(regression.grams(weights), moments.mT).mT
+        coefficients = regression.coefficients(weights, outcome)
         own = _product(coefficients, regression.design.T)
         self.effects = list(regression.effects(coefficients))
         self._coefficients = coefficients

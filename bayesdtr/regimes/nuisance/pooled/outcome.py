@@ -23,7 +23,6 @@ from bayesdtr.regimes.nuisance.design import TINY_PENALTY, weighted_grams
 from bayesdtr.regimes.nuisance.logistic import Logistic, logistic
 from bayesdtr.regimes.nuisance.outcome import as_logistic, from_formula, from_learner
 from bayesdtr.regimes.nuisance.pooled.weights import PooledNuisance
-from bayesdtr.regimes.nuisance.recursion import OutcomeFit
 from bayesdtr.regimes.patients.table import Table
 from bayesdtr.regimes.rules import syntax
 from bayesdtr.regimes.rules.formulas import row_products
@@ -180,11 +179,13 @@ class _StatedModel:
         self._regression, self.notices = regression, regression.notices
 
     def predict(self, weights: Floats) -> Iterator[Floats]:
-        fit = OutcomeFit(self._regression, weights, self._cohort.payoff)
+        regression = self._regression
+        coefficients = regression.coefficients(weights, self._cohort.payoff[None, None])
         for rows in self._cohort.periods.slices:
-            own, received = fit.own[..., rows], self._cohort.arm[None, None, rows]
-            effects = np.hstack([np.zeros(own.shape), *(x[..., rows] for x in fit.effects)])
-            yield effects + own - np.take_along_axis(effects, received, axis=1)
+            own, arm = coefficients @ regression.design[rows].T, self._cohort.arm[None, None, rows]
+            effects = np.hstack([np.zeros(own.shape), *regression.effects(coefficients, rows)])
+            effects += own - np.take_along_axis(effects, arm, axis=1)
+            yield logistic(effects) if regression.logistic else effects
 
 
 class PeriodFits(NamedTuple):
