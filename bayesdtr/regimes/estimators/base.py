@@ -182,6 +182,12 @@ class Prepared(ABC):
         of so many replicates."""
         return None
 
+    def regression_notices(self, own: list[str], augmented: bool, cap: float | None) -> list[str]:
+        """For the doubly robust estimator or the g-formula, with the outcome models' `own`."""
+        if augmented:
+            return self.nuisance.weighting_notices(cap) + own
+        return self.nuisance.notices() + own + self.learner_notices("outcome_model")
+
     def learner_notices(self, *settings: str) -> list[str]:
         """For an estimator that rests on these models alone, with no second one to correct them."""
         return self.history.has_learner(*settings) * [

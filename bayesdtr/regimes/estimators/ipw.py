@@ -14,7 +14,7 @@ from bayesdtr.regimes.estimators.base import (
     StudyLike,
 )
 from bayesdtr.regimes.estimators.followers import FollowerSums
-from bayesdtr.regimes.estimators.periods import PreparedPeriodIPW
+from bayesdtr.regimes.estimators.periods import PeriodIPWSurface
 from bayesdtr.regimes.history.adherence import Assignment, MaxWeight, ratio, truncated
 from bayesdtr.regimes.history.cohort import Cohort
 from bayesdtr.regimes.positivity.support import Support
@@ -47,8 +47,6 @@ class IPW(Settings, Estimator):
 
     def prepare(self, study: StudyLike) -> Prepared:
         self.require_suited(study)
-        if isinstance(study.support.history, Cohort):
-            return PreparedPeriodIPW(study.support, self.normalized, self.max_weight)
         return PreparedIPW(study.support, self)
 
 
@@ -58,7 +56,9 @@ class PreparedIPW(Prepared):
         self.options = options
         self._kept: FollowerSums | None = None
 
-    def refit(self, replicates: Replicates) -> "IPWSurface":
+    def refit(self, replicates: Replicates) -> AssignmentSurface:
+        if isinstance(self.history, Cohort):
+            return PeriodIPWSurface(self.support, replicates, **vars(self.options))
         return IPWSurface(self, replicates)
 
     def notices(self) -> list[str]:

@@ -70,27 +70,16 @@ class PeriodSurface(AssignmentSurface):
         return np.stack(steps, axis=1).cumsum(axis=2)
 
 
-class PreparedPeriodIPW(Prepared):
-    def __init__(self, support: Support, normalized: bool, max_weight: float | None) -> None:
-        super().__init__(support)
-        self.normalized, self.max_weight = normalized, max_weight
-
-    def refit(self, replicates: Replicates) -> "_IPWSurface":
-        return _IPWSurface(self, replicates)
-
-    def notices(self) -> list[str]:
-        notices = self.nuisance.weighting_notices(self.max_weight)
-        return notices + self.learner_notices("propensity", "censoring")
-
-
-class _IPWSurface(PeriodSurface):
-    def __init__(self, prepared: PreparedPeriodIPW, replicates: Replicates) -> None:
-        super().__init__(prepared.support, replicates, weighted=True)
-        self._prepared = prepared
+class PeriodIPWSurface(PeriodSurface):
+    def __init__(
+        self, support: Support, replicates: Replicates, normalized: bool, max_weight: float | None
+    ) -> None:
+        super().__init__(support, replicates, weighted=True)
+        self._normalized, self._max_weight = normalized, max_weight
 
     def increments(self, codes: Assignment) -> Floats:
-        cohort, cap = self.history, self._prepared.max_weight
-        if self._prepared.normalized:
+        cohort, cap = self.history, self._max_weight
+        if self._normalized:
             return self.weighting.increments(codes, cap)
         paid, _ = cohort.settled_by_period
         sums = [paid @ (w * truncated(x.treated, cap)) for w, x in self.weighting.paths(codes)]
@@ -116,10 +105,7 @@ class PreparedPeriodRegressions(Prepared):
         return _RegressionSurface(self, replicates)
 
     def notices(self) -> list[str]:
-        if self.augmented:
-            return self.nuisance.weighting_notices(self.max_weight) + self.models.notices()
-        learned = self.learner_notices("outcome_model")
-        return self.nuisance.notices() + self.models.notices() + learned
+        return self.regression_notices(self.models.notices(), self.augmented, self.max_weight)
 
 
 class _RegressionSurface(PeriodSurface):

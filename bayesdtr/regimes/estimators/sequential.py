@@ -119,10 +119,7 @@ class PreparedRegressions(Prepared):
         return SequentialSurface(self, replicates)
 
     def notices(self) -> list[str]:
-        if not self.augmented:
-            learned = self.learner_notices("outcome_model")
-            return self.nuisance.notices() + self.models.notices() + learned
-        return self.nuisance.weighting_notices(self.max_weight) + self.models.notices()
+        return self.regression_notices(self.models.notices(), bool(self.augmented), self.max_weight)
 
 
 class SequentialSurface(AssignmentSurface):

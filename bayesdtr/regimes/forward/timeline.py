@@ -38,8 +38,7 @@ class Timeline:
     @cached_property
     def first(self) -> Integers:
         """Each patient's first row."""
-        count = self.history.n_patients
-        return self.cohort.periods.patient[:count].argsort() if self.cohort else np.arange(count)
+        return self.cohort.periods.first if self.cohort else np.arange(self.history.n_patients)
 
     @property
     def treatments(self) -> list[str]:

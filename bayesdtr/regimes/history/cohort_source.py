@@ -48,7 +48,7 @@ def read_cohort(
     frame = _with_losses_of(like, event, source.frame)
     table = with_summaries(layout.read(frame), layout, declared_summaries(repeated.stage))
     patients = _by_patient(source, layout, column)
-    inherited = like.decisions[0].plan.inputs()["outcome_model"] if like else ()
+    inherited = like.decisions[0].plan.inputs["outcome_model"] if like else ()
     plan = replace(
         parse_repeated(repeated.stage, table, layout, space, outcomes), inherited=inherited
     )
@@ -204,13 +204,11 @@ def _decision(
         refuse_open(plan.eligible, met, table, waiting)
         if not (decides := waiting & (met == 1)).any():
             raise InputError("No row has a decision. Check the condition and the data.")
-    inputs = plan.inputs()
     needs = {"covariates": decides, "outcome_model": everyone, "censoring": everyone}
     needs |= {} if isinstance(plan.propensity, dict) else {"propensity": decides}
-    columns = [x for names in inputs.values() for x in names if x in source.frame]
-    for setting, names in inputs.items():
+    for setting, names in plan.inputs.items():
         with located(f"{plan.title}, {setting}"):
-            for name in filter(columns.__contains__, names):
+            for name in filter(source.frame.__contains__, names):
                 table.refuse_empty(name, needs.get(setting, ~everyone), FILL_IN)
                 refuse_codes(name, needs.get(setting, decides))
     covariates = (*_covariates(plan, space, arms[1:] * at_end), str(layout.time))

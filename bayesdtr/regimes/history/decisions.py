@@ -204,7 +204,8 @@ def read_decisions(
     excused: dict[str, Booleans] = {}
     decisions: list[Decision] = []
     for index, (plan, decides) in enumerate(zip(plans, deciders, strict=True)):
-        covariates = _new_covariates(plan, excused)
+        named = dict.fromkeys(plan.known_before)
+        covariates = tuple(x for x in named if x not in excused and x != plan.treatment)
         excused |= dict.fromkeys([*covariates, plan.treatment], ~decides)
         _check_codes(plan, covariates, last >= index, deciders[index:], refuse_codes)
         _check_complete(plan, table, last >= index, decides, excused)
@@ -242,14 +243,6 @@ def decide(
     return decision
 
 
-def _new_covariates(plan: ParsedStage, earlier: dict[str, Booleans]) -> tuple[str, ...]:
-    inputs = plan.inputs()
-    if plan.declared is not None:
-        del inputs["censoring"]  # which may then name something measured after the treatment
-    named = dict.fromkeys(name for names in inputs.values() for name in names)
-    return tuple(name for name in named if name not in earlier and name != plan.treatment)
-
-
 def _check_codes(
     plan: ParsedStage,
     covariates: Sequence[str],
@@ -258,7 +251,7 @@ def _check_codes(
     refuse: Callable[[str, Booleans], None],
 ) -> None:
     """Patients with no decision here or later may have any code for "does not apply"."""
-    inputs = plan.inputs()
+    inputs = plan.inputs
     for_all = [x for x in (*inputs["eligible"], *inputs["censoring"]) if x != plan.treatment]
     with located(plan.title):
         refuse(plan.treatment, deciders[0])
@@ -274,7 +267,7 @@ def _check_complete(
     excused: dict[str, Booleans],
 ) -> None:
     """Models need every cell. Conditions and text rules say for themselves when one matters."""
-    inputs = plan.inputs()
+    inputs = plan.inputs
     needs = {"covariates": decides, "outcome_model": decides, "censoring": present}
     if not isinstance(plan.propensity, dict):
         needs["propensity"] = decides

@@ -86,9 +86,8 @@ def _last_stage(
 def _seen_at(plan: ParsedStage, earlier: Sequence[ParsedStage], table: Table) -> Booleans:
     """Who shows, without a treatment, that they were still there: by something first recorded at
     this stage, such as their response, or by all that its censoring model needs."""
-    inputs = plan.inputs()
-    old = {x for each in earlier for names in each.inputs().values() for x in names}
-    old |= {each.treatment for each in earlier}
+    inputs = plan.inputs
+    old = {name for each in earlier for name in (*each.names(), each.treatment)}
     new = [name for name in (*inputs["covariates"], *inputs["eligible"]) if name not in old]
     needed = [name for name in inputs["censoring"] if name != plan.treatment]
     anything_new = np.any([~table.empty(name) for name in new], axis=0)

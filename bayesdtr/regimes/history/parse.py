@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from bayesdtr.regimes.history.learners import Learner
@@ -47,10 +48,20 @@ class ParsedStage:
     comparators: dict[str, Rule] = field(default_factory=dict)
     dose: Dose | None = None
 
+    @cached_property
     def inputs(self) -> dict[str, Sequence[str]]:
         """The columns that each setting reads."""
         names = {setting: _names_in(part) for setting, part in self._parts().items()}
         return names | {"outcome_model": [*self.inherited, *names["outcome_model"]]}
+
+    def names(self, without: str | None = None) -> list[str]:
+        """The columns that any setting reads, `without` one of them."""
+        return [x for setting, names in self.inputs.items() if setting != without for x in names]
+
+    @property
+    def known_before(self) -> list[str]:
+        """Beside declared covariates, a censoring model may name what follows the treatment."""
+        return self.names(without=None if self.declared is None else "censoring")
 
     def trees(self) -> dict[str, list[ast.expr]]:
         """The expressions of each setting."""
@@ -75,11 +86,9 @@ class ParsedStage:
 def _trees_in(part: Any) -> list[ast.expr]:
     if isinstance(part, Learner):
         return [ast.Name(name) for name in part.names]
-    return (
-        part.trees
-        if isinstance(part, Formula)
-        else [*(part.values() if isinstance(part, dict) else part)]
-    )
+    if isinstance(part, Formula):
+        return part.trees
+    return list(part.values() if isinstance(part, dict) else part)
 
 
 def _names_in(part: Any) -> Sequence[str]:
@@ -146,7 +155,7 @@ def parse_stages(
         future = _future_columns(stages, index, layout, outcome)
         plan = _Reader(table, layout, space, index, len(stages)).read(stage, future)
         if replaced:
-            plan = replace(plan, inherited=replaced[index].inputs()["outcome_model"])
+            plan = replace(plan, inherited=replaced[index].inputs["outcome_model"])
         _check_names(plan, table, space, future)
         plans.append(plan)
     _check_responses(plans)
@@ -162,10 +171,7 @@ def _check_something_is_new(plans: Sequence[ParsedStage]) -> None:
     treatments = {plan.treatment for plan in plans}
     first_named: dict[str, ParsedStage] = {}
     for plan in plans:
-        inputs = plan.inputs()
-        if plan.declared is not None:
-            del inputs["censoring"]  # which may then name what follows the treatment
-        named = [x for names in inputs.values() for x in names if x not in treatments]
+        named = [name for name in plan.known_before if name not in treatments]
         nothing_new = plan.declared is None and all(name in first_named for name in named)
         if nothing_new and (
             doubtful := sorted({x for x in named if x not in (first_named[x].declared or ())})
@@ -184,10 +190,9 @@ def _check_comparators(plans: Sequence[ParsedStage]) -> None:
     """A comparator may not be the first to read what the study itself reads only later."""
     first: dict[str, int] = {}
     for index, plan in reversed(list(enumerate(plans))):
-        own = [names for setting, names in plan.inputs().items() if setting != "comparators"]
-        first |= {name: index for names in (*own, [plan.treatment]) for name in names}
+        first |= dict.fromkeys([*plan.names(without="comparators"), plan.treatment], index)
     for index, plan in enumerate(plans):
-        for name in plan.inputs()["comparators"]:
+        for name in plan.inputs["comparators"]:
             if first.get(name, index) > index:
                 raise InputError(
                     f"{plan.title}: a comparator reads {name!r}, which the study first reads at "
@@ -201,15 +206,10 @@ def _check_responses(plans: Sequence[ParsedStage]) -> None:
     covariates without it must not use it."""
     known: set[str] = set()
     for index, plan in enumerate(plans):
-        known |= {*(plan.declared or ()), *plan.inputs()["eligible"], plan.treatment}
-        used = [
-            name
-            for setting, names in plan.inputs().items()
-            if setting != "censoring"
-            for name in names
-        ]
+        known |= {*(plan.declared or ()), *plan.inputs["eligible"], plan.treatment}
+        used = plan.names(without="censoring")
         for later in plans[index + 1 :] if plan.declared is not None else ():
-            for name in (set(used) - known) & set(later.inputs()["eligible"]):
+            for name in (set(used) - known) & set(later.inputs["eligible"]):
                 raise InputError(
                     f"{plan.title} uses {name!r}, which decides who is eligible at {later.title}. "
                     "Remove it or, if it is known this early, add it to this stage's covariates."
@@ -240,7 +240,7 @@ def _future_columns(
 def _check_names(plan: ParsedStage, table: Table, space: Space, future: dict[str, str]) -> None:
     with located(plan.title):
         table.require(plan.treatment)
-    for setting, names in plan.inputs().items():
+    for setting, names in plan.inputs.items():
         for name in names:
             if name == plan.treatment and setting in ("outcome_model", "censoring"):
                 continue

@@ -109,9 +109,8 @@ def _columns(outcome: str | Survival) -> list[str]:
 
 
 def read_by(plan: ParsedStage) -> list[str]:
-    named = [name for names in plan.inputs().values() for name in names]
     rules = plan.rule, *plan.comparators.values()
-    return [plan.treatment, *named, *(name for rule in rules for name in rule.visible.values())]
+    return [plan.treatment, *plan.names(), *(x for rule in rules for x in rule.visible.values())]
 
 
 def read_outcome(table: Table, name: str) -> Floats:

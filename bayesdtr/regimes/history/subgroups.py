@@ -59,7 +59,7 @@ def who_never_stays(
     """Like `who_never_gets`, for staying in the study (1) or leaving it (0)."""
     decision = decisions[stage]
     plan = decision.plan
-    names = [*plan.inputs()["censoring"], plan.treatment, *_descriptors(decisions, stage)]
+    names = [*plan.inputs["censoring"], plan.treatment, *_descriptors(decisions, stage)]
     kinds = _subgroups(decision.table, names, concerned, decision.stays == stays, decision.present)
     return f"Follow-up {'went on' if stays else 'ended'} for {kinds}."
 
@@ -67,7 +67,7 @@ def who_never_stays(
 def _descriptors(decisions: Sequence[Decision], stage: int) -> list[str]:
     """What the stage reads before its treatment, the stage before it, and the baseline."""
     plan, previous = decisions[stage].plan, decisions[max(stage - 1, 0)]
-    read = [x for setting, names in plan.inputs().items() if setting != "censoring" for x in names]
+    read = plan.names(without="censoring")
     names = [previous.plan.treatment, *read, *previous.covariates, *decisions[0].covariates]
     return [name for name in names if name != plan.treatment]
 

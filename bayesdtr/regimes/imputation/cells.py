@@ -89,10 +89,8 @@ def _columns(
 
 
 def covariate_names(plan: ParsedStage) -> list[str]:
-    inputs = plan.inputs()
-    if isinstance(plan.propensity, dict):  # a probability of randomization is never guessed
-        del inputs["propensity"]
-    return [name for names in inputs.values() for name in names]
+    """A probability of randomization is never guessed."""
+    return plan.names(without="propensity" if isinstance(plan.propensity, dict) else None)
 
 
 def read_column(

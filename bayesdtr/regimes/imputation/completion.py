@@ -110,7 +110,7 @@ def _filled_cells(
     first, plans = outline.table, outline.plans
     design = [*outline.outcomes, *(plan.treatment for plan in plans)]
     design += filter(None, (source.id, source.cluster, source.weights))
-    covariates = [name for plan in plans for names in plan.inputs().values() for name in names]
+    covariates = [name for plan in plans for name in plan.names()]
     covariates = [name for name in covariates if name in first]
     filled = {name: np.zeros(len(first), dtype=bool) for name in [*design, *covariates]}
     # Only an incomplete table beside the completed ones says which covariates were observed.

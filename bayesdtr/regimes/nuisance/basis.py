@@ -227,7 +227,7 @@ class Basis:
 
     def _named(self, index: int) -> list[str]:
         """The columns that a stage's settings say matter to its decision."""
-        inputs = self._decisions[index].plan.inputs()
+        inputs = self._decisions[index].plan.inputs
         return [*inputs["rule"], *inputs["propensity"], *inputs["covariates"]] if self._long else []
 
     def _pairs(self, names: Sequence[str]) -> list[tuple[Floats, ...]]:

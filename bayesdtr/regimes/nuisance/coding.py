@@ -83,6 +83,14 @@ def spline_knots(values: Floats, where: Knots) -> Floats:
     return knots[np.diff(knots, prepend=-np.inf) > 1e-3]
 
 
+def extended(spline: CubicSpline, values: Floats) -> Floats:
+    """Straight beyond its last knots."""
+    inside = values.clip(spline.x[0], spline.x[-1])
+    columns, tails = spline(inside), np.flatnonzero(values != inside)
+    columns[tails] += spline(inside[tails], 1) * (values - inside)[tails, None]
+    return columns
+
+
 def spline_curves(values: Floats, where: Knots, extend: bool) -> Floats:
     """Natural cubic splines beyond the straight line, scaled so that a ridge penalty on their
     coefficients is the integrated squared second derivative."""
@@ -95,11 +103,7 @@ def spline_curves(values: Floats, where: Knots, extend: bool) -> Floats:
     overlap = np.diag(np.r_[gaps, 0] + np.r_[0, gaps]) / 3
     overlap += (np.diag(gaps, 1) + np.diag(gaps, -1)) / 6
     roughness, shapes = np.linalg.eigh(bends.T @ overlap @ bends)
-    inside = values.clip(knots[0], knots[-1])
-    curves = cardinal(inside)
-    if extend:
-        tails = np.flatnonzero(values != inside)
-        curves[tails] += cardinal(inside[tails], 1) * (values - inside)[tails, None]
+    curves = extended(cardinal, values) if extend else cardinal(values.clip(knots[0], knots[-1]))
     curves = curves @ (shapes[:, 2:] / np.sqrt(roughness[2:]))
     curves -= curves.mean(axis=0)
     curves -= np.outer(values, values @ curves / len(values))

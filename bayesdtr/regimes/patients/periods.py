@@ -45,9 +45,14 @@ class Periods:
         return np.arange(len(self.slices)).repeat(np.diff(self.starts))
 
     @cached_property
+    def first(self) -> Integers:
+        """Each patient's first row."""
+        return self.patient[: len(self.ids)].argsort()
+
+    @cached_property
     def last(self) -> Integers:
         """Each patient's last row."""
-        return self.starts[self.lengths - 1] + self.patient[: len(self.ids)].argsort()
+        return self.starts[self.lengths - 1] + self.first
 
     @cached_property
     def continues(self) -> Booleans:
@@ -72,9 +77,8 @@ class Periods:
         """The rows that come after one of the same patient's in which something `happened`."""
         after = np.zeros(happened.shape, dtype=bool)
         for before, rows in pairwise(self.slices):
-            after[..., rows] = (after[..., before] | happened[..., before])[
-                ..., : rows.stop - rows.start
-            ]
+            so_far = after[..., before] | happened[..., before]
+            after[..., rows] = so_far[..., : rows.stop - rows.start]
         return after
 
 
@@ -90,13 +94,11 @@ class PersonPeriods(Table):
 
     def cut(self, count: int) -> "PersonPeriods":
         """The first `count` periods."""
-        periods = Periods(
-            self.periods.ids, self.periods.times[:count], np.minimum(self.periods.lengths, count)
-        )
-        if count >= len(self.periods.times):
+        whole = self.periods
+        if count >= len(whole.times):
             return self
-        rank = self.periods.patient[: len(periods.ids)].argsort()
-        rows = self.periods.starts[periods.period] + rank[periods.patient]
+        periods = Periods(whole.ids, whole.times[:count], np.minimum(whole.lengths, count))
+        rows = whole.starts[periods.period] + whole.first[periods.patient]
         return PersonPeriods(self.frame.iloc[rows].reset_index(drop=True), periods)
 
     def name_rows(self, rows: Booleans) -> str:

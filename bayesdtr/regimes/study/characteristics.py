@@ -41,9 +41,7 @@ def characteristics(
 ) -> dict[str, Rows]:
     history = nuisance.history
     first, included = history.decisions[0], history.sampling_weights > 0
-    entry: Any = slice(None)
-    if isinstance(history, Cohort):  # each patient's first row
-        entry = np.argsort(history.periods.patient[: len(included)])
+    entry = history.periods.first if isinstance(history, Cohort) else slice(None)
     treatment = history.layout.sources.get(first.plan.treatment, first.plan.treatment)
     arms = {
         labels.level(treatment, x): first.received[entry] == k for k, x in enumerate(first.arms)

@@ -127,7 +127,7 @@ class Policy:
             limits = list(decision.limits) if isinstance(decision, DoseDecision) else None
             read = rule.visible, rule.kinds, limits
             stages.append(PolicyStage(stage.treatment, decision.arms, text, stage.eligible, *read))
-            inputs += [*rule.required, *decision.plan.inputs()["eligible"]]
+            inputs += [*rule.required, *decision.plan.inputs["eligible"]]
         levels = {x: list(table.levels(x)) if table.is_text(x) else None for x in inputs}
         functions = tuple(stage.rule if callable(stage.rule) else None for stage in declared)
         kinds = {name: kind for stage in stages for name, kind in (stage.kinds or {}).items()}

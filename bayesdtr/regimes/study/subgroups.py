@@ -58,7 +58,7 @@ def subgroups(
 def _known_later(history: History, outcomes: list[str]) -> dict[str, str]:
     late: dict[str, str] = {}
     for decision in history.decisions:
-        late |= dict.fromkeys(decision.plan.inputs()["censoring"], "read only after a treatment")
+        late |= dict.fromkeys(decision.plan.inputs["censoring"], "read only after a treatment")
     for stage, decision in enumerate(history.decisions, 1):
         late |= dict.fromkeys(decision.covariates, f"first known at stage {stage}")
         late[decision.plan.treatment] = f"the treatment of stage {stage}"

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from bayesdtr.regimes.history.decisions import DoseDecision
-from bayesdtr.regimes.nuisance.coding import spline_curves, spline_knots
+from bayesdtr.regimes.nuisance.coding import extended, spline_curves, spline_knots
 from bayesdtr.regimes.rules import syntax
 from bayesdtr.regimes.rules.formulas import Formula
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
@@ -49,11 +49,7 @@ class DoseSpline:
 
     def __call__(self, doses: Floats) -> Floats:
         """Straight beyond the last knots, and 0 for patients without a decision."""
-        standard = (doses - self._mean) / self._sd
-        inside = standard.clip(self._spline.x[0], self._spline.x[-1])
-        columns, tails = self._spline(inside), np.flatnonzero(standard != inside)
-        columns[tails] += self._spline(inside[tails], 1) * (standard - inside)[tails, None]
-        return columns * self._decides[:, None]
+        return extended(self._spline, (doses - self._mean) / self._sd) * self._decides[:, None]
 
 
 class SplineResponse(DoseResponse):
