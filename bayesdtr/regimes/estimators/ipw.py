@@ -36,6 +36,15 @@ class IPW(Settings, Estimator):
         (Horvitz–Thompson).
     max_weight
         Truncate inverse probability weights here, trading variance for bias.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> trial = bd.datasets.actg175().query("arms in (1, 2)")
+    >>> stage = bd.Stage("arms", rule="1", propensity="cd40 + wtkg")
+    >>> study = bd.Study(trial, "cd420", stage)
+    >>> round(study.estimate(estimator=bd.IPW(max_weight=10)).item())
+    405
     """
 
     normalized: bool = True

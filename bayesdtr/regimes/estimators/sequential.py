@@ -48,6 +48,15 @@ class DoublyRobust(Settings, Estimator):
     leverage
         False leaves out the jackknife, which corrects intervals for influential patients and
         overfitted models. Estimates on the observed data do not change.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> trial = bd.datasets.actg175().query("arms in (1, 2)")
+    >>> stage = bd.Stage("arms", rule="1", propensity="cd40 + wtkg")
+    >>> study = bd.Study(trial, "cd420", stage)
+    >>> round(study.estimate(estimator=bd.DoublyRobust(fit_on="everyone")).item())
+    406
     """
 
     fit_on: _FitOn = "family"
@@ -75,6 +84,15 @@ class GFormula(Settings, Estimator):
     fit_on
         As for `DoublyRobust`. By default "everyone" if every stage has an `outcome_model`, which
         this estimator takes at its word, and otherwise "family".
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> trial = bd.datasets.actg175().query("arms in (1, 2)")
+    >>> stage = bd.Stage("arms", rule="1", propensity="cd40 + wtkg")
+    >>> study = bd.Study(trial, "cd420", stage)
+    >>> round(study.estimate(estimator=bd.GFormula()).item())
+    406
     """
 
     fit_on: _FitOn | None = None

@@ -48,6 +48,18 @@ class ForwardGFormula(Settings, Estimator):
         The fewest patients to simulate. Every observed patient is simulated equally often.
     random_seed
         Of the random numbers, which all regimes and replicates share.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> hazard = "max(20 - marker, 0) + treated"
+    >>> start = bd.Stage("treated", rule="marker < 20", propensity="marker", outcome_model=hazard)
+    >>> died = bd.Event("died", periods=12, competing="transplant")
+    >>> visits = bd.datasets.when_to_start(patients=1000)
+    >>> study = bd.Study(visits, died, bd.Repeated(start, absorbing=1), id="patient", time="month")
+    >>> forward = bd.ForwardGFormula({"marker": "lag(marker) * lag(treated)"}, competing="age")
+    >>> round(study.estimate(estimator=forward).item(), 2)  # the risk by month 12
+    0.07
     """
 
     covariates: Mapping[str, str] = field(default_factory=dict)

@@ -54,6 +54,13 @@ class Learner(Settings):
     inputs
         The columns that it sees; by default, the covariates of this and earlier stages and the
         earlier treatments. Outcome and censoring models also see the stage's own treatment.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> bd.Learner(LogisticRegression(C=10), inputs=["age", "cd40"]).describe()
+    'LogisticRegression(C=10) on age, cd40, cross-fitted'
     """
 
     estimator: Any

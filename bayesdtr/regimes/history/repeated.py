@@ -45,6 +45,17 @@ class Repeated(Settings):
         An arm that patients stay on once they reach it, so that the rule says when to start.
     grace
         A `Grace`, or its number of periods.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> start = bd.Stage("treated", rule="marker < 20", propensity="marker", censoring="marker")
+    >>> decision = bd.Repeated(start, absorbing=1, grace=bd.Grace(3, "uniform"))
+    >>> died = bd.Event("died", periods=12, competing="transplant")
+    >>> visits = bd.datasets.when_to_start(patients=1000)
+    >>> study = bd.Study(visits, died, decision, id="patient", time="month")
+    >>> round(study.estimate(estimator="ipw").item(), 2)  # the risk by month 12
+    0.08
     """
 
     stage: Stage
@@ -83,6 +94,12 @@ class Event(Settings):
     competing_as
         As an "event", it leaves the patient free of the main event for good. As "censoring", the
         value is the risk had the competing event been prevented, which is another estimand.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> bd.Event("died", periods=36, competing="transplant").name
+    'risk of died by period 36'
     """
 
     event: str

@@ -45,6 +45,12 @@ class Survival(Settings):
     competing_as
         As an "event", it leaves the patient free of the main event for good. As "censoring", the
         value is that had the competing event been prevented, which is another estimand.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> bd.Survival("days", event="died", horizon=730, measure="survival").name
+    'survival past days = 730'
     """
 
     time: str
