@@ -12,8 +12,9 @@ from bayesdtr.runtime.arrays import Booleans, Floats, Integers
 _BLOCK = 1024
 _MOST_RANK = 4096
 _MOST_FACTOR_CELLS = 2**26
-# A point this many SDs below another's lower limit has no real chance of being a path's peak.
+# A point that trails another by this many SDs of their difference is no path's peak.
 _HOPELESS = 4.0
+_SHARE_FOR_PEAKS = 1e-4  # a hundredth of the largest SD hardly moves a peak
 
 
 def shares(posterior: Posterior, paths: int, most_draws: int) -> Iterator[tuple[Posterior, int]]:
@@ -35,34 +36,43 @@ def _rounding(one: Posterior, points: Floats) -> float:
     return 1e-13 * float(one.prior_covariance(0, points[:1], points[:1])[0, 0])
 
 
-def draw_paths(one: Posterior, points: Floats, count: int, rng: np.random.Generator) -> Floats:
+def _factor(
+    one: Posterior, points: Floats, left: Floats, negligible: float, rng: np.random.Generator
+) -> Iterator[Floats]:
+    """Blocks of columns of the covariance's factor, at pivots drawn where most variance is `left`,
+    which is kept up to date. A large grid thus never needs its full matrix."""
+    most_rank = min(_MOST_RANK, _MOST_FACTOR_CELLS // len(points))
+    factor = np.empty((len(points), 0))
+    while (open_ := np.flatnonzero(left > negligible)).size and factor.shape[1] < most_rank:
+        size = min(len(open_), _BLOCK // 4, most_rank)
+        block = rng.choice(open_, size, replace=False, p=left[open_] / left[open_].sum())
+        columns = one.covariance(0, points, points[block]) - factor @ factor[block].T
+        lower, order = _pivoted_cholesky(columns[block], negligible)
+        rank = lower.shape[1]
+        new = solve_triangular(lower[:rank], columns[:, order[:rank]].T, lower=True).T
+        factor = np.hstack([factor, new])
+        left -= (new**2).sum(axis=1)
+        left[block] = 0
+        yield new
+
+
+def draw_paths(
+    one: Posterior, points: Floats, count: int, rng: np.random.Generator, share: float = 1e-6
+) -> Floats:
     """Joint draws at `points` under one hyperparameter draw, (path, point).
 
-    The covariance is factored a block of pivots at a time, chosen where most variance is left, so a
-    large grid never needs its full matrix. What the factor leaves is added as independent noise: a
-    millionth of the largest variance at most, unless the rank passes its cap.
+    The covariance is factored until no point has more than `share` of the largest variance left.
+    If the rank passes its cap before that, the rest is added as independent noise.
     """
     [mean], [left] = one.moments(points)
-    negligible = max(1e-6 * left.max(), _rounding(one, points))
-    most_rank = min(_MOST_RANK, _MOST_FACTOR_CELLS // len(points))
-    paths, factor = np.tile(mean, (count, 1)), np.empty((len(points), 0))
-    while (open_ := np.flatnonzero(left > negligible)).size and factor.shape[1] < most_rank:
-        whole = len(points) <= _BLOCK
-        size = min(len(open_), _BLOCK // 4, most_rank)
-        drawn = rng.choice(open_, size, replace=False, p=left[open_] / left[open_].sum())
-        block = slice(None) if whole else drawn
-        columns = one.covariance(0, points, points if whole else points[block])
-        if factor.size:
-            columns -= factor @ factor[block].T
-        lower, order = _pivoted_cholesky(columns[block], negligible)
-        if whole:
-            new = lower[order.argsort()]
-        else:
-            rank = lower.shape[1]
-            new = solve_triangular(lower[:rank], columns[:, order[:rank]].T, lower=True).T
+    negligible = max(share * left.max(), _rounding(one, points))
+    if len(points) <= _BLOCK:
+        lower, order = _pivoted_cholesky(one.covariance(0, points, points), negligible)
+        paths = rng.standard_normal((count, lower.shape[1])) @ lower[order.argsort()].T
+        return np.add(paths, mean, out=paths)
+    paths = np.tile(mean, (count, 1))
+    for new in _factor(one, points, left, negligible, rng):
         paths += rng.standard_normal((count, new.shape[1])) @ new.T
-        factor, left = np.hstack([factor, new]), left - (new**2).sum(axis=1)
-        left[block] = 0
     if (rest := np.flatnonzero(left > negligible)).size:
         paths[:, rest] += np.sqrt(left[rest]) * rng.standard_normal((count, len(rest)))
     return paths
@@ -71,9 +81,13 @@ def draw_paths(one: Posterior, points: Floats, count: int, rng: np.random.Genera
 def contenders(one: Posterior, points: Floats, sign: float) -> tuple[Integers, Floats]:
     """The points that could be a path's peak, and how many SDs each lies below the best mean."""
     [mean], [variance] = one.moments(points)
-    mean, sd = sign * mean, np.sqrt(variance)
-    kept = np.flatnonzero(mean + _HOPELESS * sd >= (mean - _HOPELESS * sd).max())
-    return kept, (mean.max() - mean[kept]) / sd[kept]
+    best = (sign * mean).argmax()
+    gap, sd = sign * (mean[best] - mean), np.sqrt(variance)
+    kept = np.flatnonzero(gap <= _HOPELESS * (sd + sd[best]))  # whatever their correlation
+    [shared] = one.covariance(0, points[best, None], points[kept])
+    of_gap = np.maximum(variance[kept] + variance[best] - 2 * shared, 0)
+    kept = kept[gap[kept] ** 2 <= _HOPELESS**2 * of_gap]
+    return kept, gap[kept] / sd[kept]
 
 
 def peaks_among(
@@ -81,8 +95,8 @@ def peaks_among(
 ) -> tuple[Integers, Floats]:
     """Which of `points` each path is best at, and its height there."""
     kept, _ = contenders(one, points, sign)
-    paths = draw_paths(one, points[kept], count, rng)
-    best = (sign * paths).argmax(axis=1)
+    paths = draw_paths(one, points[kept], count, rng, _SHARE_FOR_PEAKS)
+    best = paths.argmax(axis=1) if sign > 0 else paths.argmin(axis=1)
     return kept[best], paths[np.arange(count), best]
 
 

@@ -1,17 +1,22 @@
 """The case study as users meet it: the command cold and warm, each estimator, one core and two.
 
 uv run python -m tests.benchmarks.case_study
+uv run python -m tests.benchmarks.case_study COMMIT  # only the command, beside that commit's
 """
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import bayesdtr as bd
 from tests.studies.case_study_tables import DESIGN, PATH_GRID, case_study
 
+ROOT = Path(__file__).parents[2]
+RUN = ["run", "actg175", "--no-progress", "--cores", "1"]
 # The command, made to exit as soon as its search has proposed a point.
 FIRST_STEP = """
 import os, bayesdtr.search.loop as loop, bayesdtr.cli.app as cli
@@ -21,15 +26,19 @@ cli.app()
 """
 
 
-def timed(arguments, cache):
+def timed(arguments, cache, source=ROOT):
     """Seconds, and the peak memory in GB of the largest process."""
-    caches = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": f"{cache}/own"}
+    places = {
+        "PYTHONPATH": str(source),
+        "PYTENSOR_FLAGS": f"base_compiledir={cache}",
+        "NUMBA_CACHE_DIR": f"{cache}/own",
+    }
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         process = subprocess.Popen(
             [sys.executable, *arguments],
             cwd=folder,
-            env=os.environ | caches,
+            env=os.environ | places,
             stdout=subprocess.DEVNULL,
         )
         _, status, usage = os.wait4(process.pid, 0)
@@ -52,18 +61,34 @@ def search_seconds(estimator, cores, replicates=500):
     return time.perf_counter() - started
 
 
-if __name__ == "__main__":
-    run = ["run", "actg175", "--no-progress"]
+def cold_and_warm(label, cache, source=ROOT):
+    """The first run's extra wait, and the warm run's seconds."""
+    compileall.compile_dir(Path(source, "bayesdtr"), quiet=1)
+    cold, warm = (timed(["-m", "bayesdtr", *RUN], cache, source) for _ in range(2))
+    print("{}: cold {:.1f} s, {:.2f} GB; warm {:.1f} s, {:.2f} GB".format(label, *cold, *warm))
+    return cold[0] - warm[0], warm[0]
+
+
+def compare(commit):
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit, "bayesdtr"], cwd=ROOT)
+        subprocess.run(["tar", "-xf", "-"], input=archive, cwd=folder, check=True)
+        then = cold_and_warm(commit, f"{folder}/then", folder)
+        now = cold_and_warm("now", f"{folder}/now")
+    print(f"extra wait: {now[0] / then[0]:.2f} of that commit's; warm: {now[1] / then[1]:.2f}")
+
+
+def main():
     with tempfile.TemporaryDirectory() as empty:
-        for label in ("cold", "warm"):
-            print(
-                label,
-                "command: {:.1f} s, {:.2f} GB".format(*timed(["-m", "bayesdtr", *run], empty)),
-            )
+        cold_and_warm("the command", empty)
         importing = min(timed(["-c", "import pymc"], empty)[0] for _ in range(3))
-        first = min(timed(["-c", FIRST_STEP, *run], empty)[0] for _ in range(3))
+        first = min(timed(["-c", FIRST_STEP, *RUN], empty)[0] for _ in range(3))
         print(f"to the first step: {first:.1f} s, {first / importing:.1f} times import pymc")
     search_seconds("ipw", 2, replicates=20)  # starts the workers
     two, one, robust = search_seconds("ipw", 2), search_seconds("ipw", 1), search_seconds("dr", 1)
     print(f"IPW: {one:.1f} s on one core, {two:.1f} s on two ({one / two:.2f} times faster)")
     print(f"doubly robust: {robust:.1f} s on one core ({robust / one:.2f} times IPW)")
+
+
+if __name__ == "__main__":
+    compare(sys.argv[1]) if sys.argv[1:] else main()

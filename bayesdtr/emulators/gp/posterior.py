@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import dgemm
 
 from bayesdtr.emulators.gp.density import LogDensity
 from bayesdtr.emulators.gp.normal import to_whiteners
@@ -112,8 +113,8 @@ class Posterior:
 
     def covariance(self, draw: int, a: Floats, b: Floats) -> Floats:
         left, covariance = self.explained(draw, a), self.prior_covariance(draw, a, b)
-        covariance -= left @ (left if b is a else self.explained(draw, b)).T
-        return covariance
+        right = left if b is a else self.explained(draw, b)
+        return dgemm(-1, right, left, 1, covariance.T, trans_b=True, overwrite_c=True).T  # in place
 
     def leave_one_out(self) -> tuple[Floats, Floats]:
         """The exact mean and SD of each value given all the others, (draw, point)."""
