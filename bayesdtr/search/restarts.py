@@ -81,7 +81,7 @@ class RestartingLoop(Loop):
     def _start_again(self) -> Loop | None:
         peak, self._to_beat = _top(self)
         peaks = self.encoding.inputs(np.array([*self._peaks, peak]))
-        posterior = self.fit.posterior
+        posterior = self.working_fit.posterior
         region = Region(self.region.space, partial(_is_elsewhere, self.encoding, posterior, peaks))
         known = region.allows(self.points)
         if region.excluded_share == 1 or not self.succeeded[known].any():

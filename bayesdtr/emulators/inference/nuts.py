@@ -11,7 +11,7 @@ from bayesdtr.emulators.gp.settings import Nuts
 from bayesdtr.runtime.arrays import Floats
 
 MAX_R_HAT = 1.01
-# Each retry: the least acceptance rate, and how many times longer to run (keeping as many draws).
+# Each retry: the least acceptance rate after a divergence, and how many times longer to run.
 _RETRIES = ((0.97, 2), (0.995, 4))
 _STATISTICS = {
     "diverging": "diverging",
@@ -108,11 +108,14 @@ def run_checked_nuts(
     rng: np.random.Generator,
     max_r_hat: float = MAX_R_HAT,
 ) -> tuple[Chains, str | None]:
-    """Sample, with stricter settings while anything is wrong; also give what stayed wrong."""
+    """Sample again while anything is wrong; also give what stayed wrong."""
+    diverged = False
     for target_accept, thin in ((settings.target_accept, 1), *_RETRIES):
-        stricter = replace(settings, target_accept=max(target_accept, settings.target_accept))
-        chains = run_nuts(density, stricter, start, rng, thin)
-        if not chains.divergences and chains.r_hat <= max_r_hat:
+        # Smaller steps cure divergences, but only slow a chain that must cross between modes.
+        if diverged:
+            settings = replace(settings, target_accept=max(target_accept, settings.target_accept))
+        chains = run_nuts(density, settings, start, rng, thin)
+        if not (diverged := chains.divergences > 0) and chains.r_hat <= max_r_hat:
             return chains, None
     return chains, (
         f"NUTS gave {chains.divergences} divergences and an R-hat of {chains.r_hat:.3f} after "
