@@ -1,4 +1,5 @@
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import arviz as az
@@ -244,8 +245,15 @@ def test_a_kernel_with_an_amplitude_is_used_as_it_is(sample, new_points):
 def test_unresolved_sampler_trouble_is_retried_then_reported(sample):
     with pytest.warns(bd.BayesDTRWarning, match="after 2 retries"):
         fit = bd.Emulator(nuts=bd.Nuts(draws=10, tune=10)).fit(*sample, random_seed=1)
-    assert fit.idata.sample_stats.attrs["target_accept"] == 0.995
+    assert fit.idata.sample_stats.attrs["target_accept"] == 0.9  # as no step diverged
     assert "R-hat" in fit.notices[0]
+
+
+def test_divergences_are_retried_with_smaller_steps(sample):
+    reckless = bd.Nuts(draws=10, tune=10, target_accept=0.01)
+    with warnings.catch_warnings(action="ignore", category=bd.BayesDTRWarning):
+        fit = bd.Emulator(nuts=reckless).fit(*sample, random_seed=1)
+    assert fit.idata.sample_stats.attrs["target_accept"] >= 0.97
 
 
 def test_sample_paths_have_the_posterior_covariance(sample, new_points, map_fit):
