@@ -1,5 +1,7 @@
 """The `bayesdtr` command. Commands import what they need, so that help and errors come at once."""
 
+import atexit
+import gc
 import math
 import os
 import shlex
@@ -103,6 +105,9 @@ def main(
     ] = False,
 ) -> None:
     """Find optimal dynamic treatment regimes, and calibrate disease models."""
+    # Full collections, above all at exit, take seconds to walk the libraries' lasting objects.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
 
 
 @app.command()

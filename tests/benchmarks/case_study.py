@@ -27,14 +27,13 @@ cli.app()
 
 
 def timed(arguments, cache, source=ROOT):
-    """Seconds, and the peak memory in GB of the largest process."""
+    """CPU seconds, and the peak memory in GB of the largest process."""
     places = {
         "PYTHONPATH": str(source),
         "PYTENSOR_FLAGS": f"base_compiledir={cache}",
         "NUMBA_CACHE_DIR": f"{cache}/own",
     }
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
         process = subprocess.Popen(
             [sys.executable, *arguments],
             cwd=folder,
@@ -44,7 +43,7 @@ def timed(arguments, cache, source=ROOT):
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = status
     assert status == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 1e6
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
 
 
 def search_seconds(estimator, cores, replicates=500):
