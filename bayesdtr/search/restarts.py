@@ -89,6 +89,7 @@ class RestartingLoop(Loop):
         self._peaks.append(peak)
         self._scale = posterior.density.scale
         restart = Loop(replace(self.strategy, region=region), self.seed ^ len(self.values))
+        restart.first_draws = self.working_fit.draws
         restart.tell(self.points[known], self.values[known])
         return restart
 

@@ -38,13 +38,17 @@ class RunningFit:
         return Posterior.condition(self.density, self.density.theta(positions), weights)
 
     @property
+    def draws(self) -> Particles | None:
+        return self.state if isinstance(self.state, Particles) else None
+
+    @property
     def notice(self) -> str | None:
         fresh = self.estimated_at == len(self.density.values)
-        return self.state.notice if fresh and isinstance(self.state, Particles) else None
+        return self.draws.notice if fresh and self.draws else None
 
     def carried(self, points: Floats, values: Floats) -> "RunningFit | None":
         """With the same hyperparameters on more data, unless they are due to be estimated again."""
-        resampled = isinstance(self.state, Particles) and not self.density.emulator.nuts.reweight
+        resampled = self.draws and not self.density.emulator.nuts.reweight
         if resampled or len(values) >= _GROWTH * self.estimated_at:
             return None
         fit = RunningFit(
