@@ -70,7 +70,7 @@ def cold_and_warm(label, cache, source=ROOT):
 
 def compare(commit):
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", commit, "bayesdtr"], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-xf", "-"], input=archive, cwd=folder, check=True)
         then = cold_and_warm(commit, f"{folder}/then", folder)
         now = cold_and_warm("now", f"{folder}/now")

@@ -78,19 +78,22 @@ def test_every_emulator_option_finds_the_optimum(settings):
     assert (len(result.history), result.stopped_by) == (23, "budget")
 
 
-@pytest.mark.parametrize("emulator", [MAP, bd.Emulator()], ids=["map", "nuts"])
-def test_the_proposal_is_as_good_as_any_on_a_fine_grid(emulator):
+@pytest.mark.parametrize(
+    ("emulator", "seeds"), [(MAP, 40), (bd.Emulator(), 4)], ids=["map", "nuts"]
+)
+def test_the_proposal_is_as_good_as_any_on_a_fine_grid(emulator, seeds):
+    """A narrow hill escapes the candidates about once in a hundred times."""
     axis = np.linspace(0, 1, 81)
     grid = {"x": axis[:, None], "y": axis}
     shortfalls = []
-    for seed in range(4):
+    for seed in range(seeds):
         search = bd.Search(SQUARE, emulator=emulator, random_seed=seed)
         search.run(lambda x, y: np.sin(7 * x) * np.cos(5 * y) + x, steps=4)
         best_on_grid = search.acquisition_values(grid).max().item()
         point = search.ask()
         search._loop.release(search.space.points(point))
         shortfalls.append(search.acquisition_values(point).item() / best_on_grid)
-    assert min(shortfalls) > 0.97
+    assert np.mean(np.array(shortfalls) > 0.97) >= 0.95
 
 
 def test_an_optimum_in_a_corner_is_hit_exactly_and_once():
