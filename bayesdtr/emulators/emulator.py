@@ -32,6 +32,14 @@ class Emulator(EmulatorSettings, Displayed):
         "noise_amplitude" and "noise_lengthscale": a `.dist()` of PyMC's, or a number to fix it at.
     nuts
         Settings for the sampler.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> doses, responses = {"dose": [0, 10, 20, 30, 40]}, [1.0, 4.1, 5.9, 7.0, 7.2]
+    >>> fit = bd.Emulator(inference="map").fit(doses, responses)
+    >>> round(fit.predict({"dose": 15})["mean"].item())
+    5
     """
 
     kind = "emulator"
@@ -43,6 +51,11 @@ class Emulator(EmulatorSettings, Displayed):
 
         Default length-scale priors are relative to `bounds`, a (low, high) for each column; by
         default, the range of the points.
+
+        Returns
+        -------
+        EmulatorFit
+            The hyperparameters' posterior, which predicts the function and draws its paths.
         """
         values = aligned(values, points)
         rows, names = as_points(points)

@@ -52,6 +52,15 @@ class Search:
     acquisition
         "expected_improvement" for a function that repeats its values, however rough;
         "noisy_expected_improvement", "knowledge_gradient" or "max_value_entropy" for a noisy one.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> emulator = bd.Emulator(inference="map")
+    >>> search = bd.Search({"dose": (0, 80)}, emulator=emulator, random_seed=1)
+    >>> result = search.run(lambda dose: -((dose - 30) ** 2), steps=10)
+    >>> round(result.best["dose"])
+    30
     """
 
     def __init__(
@@ -128,7 +137,13 @@ class Search:
         self._loop.tell(rows, np.array([_as_value(value, point)]))
 
     def run(self, function: Callable[..., float], steps: int | Stopping = 25) -> SearchResult:
-        """`ask`, and `tell` `function(**point)`: for the rest of the design, then `steps` times."""
+        """`ask`, and `tell` `function(**point)`: for the rest of the design, then `steps` times.
+
+        Returns
+        -------
+        SearchResult
+            The `best` point and its `best_value`, the `history`, and what it was `stopped_by`.
+        """
         stopping, loop = as_stopping(steps), self._loop
         start = len(loop.improvements)
         while (point := self._ask(None, stopping, start)) is not None:

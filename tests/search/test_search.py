@@ -325,3 +325,14 @@ def test_hyperparameters_are_estimated_as_the_data_grow_and_at_a_surprise():
         estimated_at.append(search._loop.working_fit.estimated_at)
         search.tell(point, np.sin(5 * point["x"]) + (step == 7))
     assert estimated_at == [20] * 5 + [25] * 3 + [28]
+
+
+def test_a_surprise_counts_anywhere_in_a_batch():
+    emulator = bd.Emulator(inference="map", priors={"lengthscale": 0.01})
+    search = bd.Search({"x": (0, 1)}, emulator=emulator, random_seed=1)
+    for x in np.linspace(0, 0.5, 20):
+        search.tell({"x": x}, np.sin(99 * x))
+    search.ask()
+    search.tell({"x": 0.7}, 100.0)
+    search.tell({"x": 0.9}, 0.0)
+    assert search._loop.working_fit.estimated_at == 22

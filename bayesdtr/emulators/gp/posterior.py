@@ -98,9 +98,12 @@ class Posterior:
         means, _, covariances = self._prior(self.density.points)
         return means[:, None] + (self.alphas[:, None] @ covariances)[:, 0]
 
-    def surprise(self) -> float:
-        """How many SDs the last value lies from what the others predict; NaN if a factor failed."""
-        return math.sqrt(self.weights.dot((self.alphas[:, -1] / self.whiteners[:, -1, -1]) ** 2))
+    def surprise(self, start: int) -> float:
+        """The most SDs that a value from `start` on lies from what the others predict; NaN if a
+        factor failed."""
+        precisions = np.square(self.whiteners[:, start:, start:]).sum(axis=1)
+        squares = self.weights.dot(np.square(self.alphas[:, start:]) / precisions)
+        return math.sqrt(squares.max(initial=0))
 
     def prior_covariance(self, draw: int, a: Floats, b: Floats) -> Floats:
         density = self.density

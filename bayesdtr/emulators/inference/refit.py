@@ -54,7 +54,7 @@ class RunningFit:
         fit = RunningFit(
             self.density.on(points, values), self.state, self.estimated_at, self.noise_fits
         )
-        return fit if fit.posterior.surprise() < _SURPRISING else None
+        return fit if fit.posterior.surprise(len(self.density.values)) < _SURPRISING else None
 
 
 def refit(
