@@ -42,7 +42,6 @@ _RESOLUTION = 2e-3  # of an output's SD: an emulator cannot tell less noise from
 def analyze(
     surrogate: Surrogate,
     best: Floats,
-    stochastic: bool,
     sampling: Sampling,
     advance: Callable[[int], None],
 ) -> "Analysis":
@@ -64,7 +63,7 @@ def analyze(
     modes = find_modes(walled(density.height, density.violation), unit)
     count = max(len(unit), _LEAST_PRIOR_DRAWS)
     prior = surrogate.parameters.draw(count, stream(surrogate.seed, "prior"))
-    return Analysis(surrogate, density, best, stochastic, unit, sampling.chains, modes, prior)
+    return Analysis(surrogate, density, best, unit, sampling.chains, modes, prior)
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,6 @@ class Analysis:
     surrogate: Surrogate
     density: TargetDensity
     best: Floats
-    stochastic: bool
     unit: Floats  # the draws, in the unit cube, one chain after another
     chains: int
     modes: list[Mode]
@@ -86,7 +84,7 @@ class Analysis:
     def _best_outputs(self) -> dict[str, Floats]:
         surrogate = self.surrogate
         outputs = {name: x[0] for name, x in surrogate.outputs(self.best[None]).items()}
-        if self.stochastic:
+        if surrogate.stochastic:
             return outputs
         run = surrogate.runs[int(np.nanargmin(surrogate.targets.loss(surrogate.scores)))]
         return {name: run.outputs[name].reshape(x.shape) for name, x in outputs.items()}
@@ -112,7 +110,7 @@ class Analysis:
             "modes": self._modes(),
             "membership": labelled({"mode": np.argmax([x.members for x in self.modes], 0)}, sizes),
             "validation": validation_group(surrogate),
-            **run_groups(surrogate, self._best_outputs, self.stochastic),
+            **run_groups(surrogate, self._best_outputs, surrogate.stochastic),
         }
         for name in "predictions", "best_outputs", "run_outputs":
             groups[name] = with_labels(groups[name], surrogate.runs[0].labels)
@@ -126,7 +124,7 @@ class Analysis:
         keeps = len(inputs) * surrogate.targets.size <= MOST_CELLS
         nuisances, pointwise = dict[str, list[Floats]](), []
         for rows in np.array_split(inputs, 1 + len(inputs) * surrogate.targets.size // 2**21):
-            scores, allowance = surrogate.loss.pointwise(rows)
+            scores, allowance = surrogate.likelihood.pointwise(rows)
             found, densities = surrogate.targets.complete(scores, rng)
             pointwise += [densities + allowance] if keeps else []
             for name, values in found.items():
@@ -202,7 +200,7 @@ class Analysis:
             + len(left_open["ridges"]),
             **left_open,
             **self._misfit(some, searched),
-            "emulator_error": self._emulator_error(some),
+            "emulator_error": self._emulator_error(),
             "noise": float(self._component_noise().max() / self.density.unit_score),
             "emulator_shares": surrogate.error_shares(some),
             "share_failing": surrogate.failures and float(ndtr(-surrogate.safety(some)).mean()),
@@ -237,9 +235,9 @@ class Analysis:
         Both allow for the emulators' error, and for a realization's own variation."""
         surrogate, targets = self.surrogate, self.surrogate.targets
         inputs = surrogate.encoding.inputs(np.vstack([self.best, points]))
-        deviances = surrogate.loss.deviances(inputs)
+        deviances = surrogate.likelihood.deviances(inputs)
         order = deviances.sum(axis=1).argsort()
-        by_run = searched and not self.stochastic
+        by_run = searched and not surrogate.stochastic
         best = targets.deviances(self._best_scores) if by_run else deviances[order[0]]
         parts = {"chi_square": best, "excess_loss": deviances[order[len(order) // 2]] - best}
         return {
@@ -247,14 +245,17 @@ class Analysis:
             for key, values in parts.items()
         }
 
-    def _emulator_error(self, points: Floats) -> float:
+    def _emulator_error(self) -> float:
         """The worst score's typical SD over the draws, in tolerances, or in standard errors that
-        include any variation of the model's own."""
-        surrogate, loss = self.surrogate, self.surrogate.loss
-        inputs, reduction = surrogate.encoding.inputs(points), loss.scores.reduction
-        variances = (loss.scores.moments(inputs)[1] / (1 + loss.variation(inputs))).mean(axis=0)
+        include any variation of the model's own. Draws count by their share of the spread too, as a
+        few far ones, which only the emulators' doubt allows, can make up most of it."""
+        surrogate, loss = self.surrogate, self.surrogate.likelihood
+        inputs, reduction = surrogate.encoding.inputs(self._points), loss.scores.reduction
+        weights = 1 + (self.unit - self.unit.mean(axis=0)) ** 2 / (self.unit.var(axis=0) + 1e-300)
+        shares = loss.scores.moments(inputs)[1] / (1 + loss.variation(inputs))
+        variances = np.average(shares, axis=0, weights=weights.sum(axis=1))
         lost = 0.0
-        if not self.stochastic:  # what a long series' components miss; with noise, that is noise
+        if not surrogate.stochastic:  # what a long series' components miss, unless it is noise
             scores = surrogate.scores[surrogate.succeeded]
             losses = surrogate.targets.loss(scores)
             near = scores[losses <= np.median(losses)]

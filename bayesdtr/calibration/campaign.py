@@ -184,14 +184,14 @@ class Campaign:
 
     def result(self, settings: dict[str, Any], remarks: list[str], shown: bool) -> Calibration:
         problem, targets, sampling = self.setup.problem, self.setup.targets, self.setup.sampling
-        scheduler, runs, stochastic = self._current(), in_one_order(self.runs), problem.stochastic
-        realization = stochastic and sampling.noise == "realization" and targets.has_likelihood
+        scheduler, runs = self._current(), in_one_order(self.runs)
+        noise = sampling.noise if problem.stochastic else None
         surrogate = Surrogate(
-            problem.parameters, targets, runs, problem.emulator, problem.seed, realization
+            problem.parameters, targets, runs, problem.emulator, problem.seed, noise
         )
         with phase("Drawing parameter sets", sampling.chains, shown=shown) as advance:
             best = self.best(surrogate.loss)
-            analysis = analyze(surrogate, best, stochastic, sampling, advance)
+            analysis = analyze(surrogate, best, sampling, advance)
             groups, findings = analysis.groups(), analysis.findings(not self.earlier.runs)
         if len(spare := self.earlier.spare):
             groups["spare_runs"] = stored(spare)

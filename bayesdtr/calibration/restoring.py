@@ -43,10 +43,10 @@ def restored_surrogate(
         Run(points[row], "", outputs={name: x[row] for name, x in arrays.items()}, error=str(error))
         for row, error in enumerate(table["error"].values)
     ]
-    realization = settings["stochastic"] and settings["sampling"].get("noise") == "realization"
+    noise = settings["sampling"].get("noise", "simulation") if settings["stochastic"] else None
     return Surrogate(
         parameters, wanted, runs, emulator or _emulator(settings), settings["random_seed"],
-        realization and wanted.has_likelihood,
+        noise,
     )  # fmt: skip
 
 

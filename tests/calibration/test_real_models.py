@@ -1,12 +1,15 @@
 """Posteriors for models with strategies, randomness of their own, ridges and failures."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
+from scipy.special import expit, softmax
 
 import bayesdtr as bd
 from bayesdtr.calibration.posterior.modes import find_modes
 from bayesdtr.calibration.posterior.smc import sample_cube
+from models.disease.exact import mass_inside, moments
 from tests.calibration.test_posterior import assert_moments, calibrate
 
 T = bd.targets
@@ -57,16 +60,52 @@ def test_a_realizations_shared_noise_widens_the_posterior_from_the_same_runs():
     assert not any("poor" in notice for notice in wide.notices)
 
 
-def test_a_parameter_that_only_sets_a_realizations_spread_is_learnt():
-    def model(spread, random_seed):
-        return np.random.default_rng(random_seed).normal(0, spread, 8)
+@pytest.mark.parametrize(("size", "walks"), [(8, False), (24, False), (12, True)])
+def test_a_parameter_that_only_sets_a_realizations_spread_is_learnt(size, walks):
+    gather = np.cumsum if walks else np.asarray
 
-    observed = 1.5 * stats.norm.ppf((np.arange(8) + 0.5) / 8)
-    spread = {"spread": bd.Real(0.2, 5, log=True)}
-    draws = calibrate(model, spread, {"y": T.Normal(observed, 0.01)}, 60).sets["spread"]
-    low, high = np.quantile(draws, [0.025, 0.975])
-    assert 0.7 < low < 1.5 < high  # with one variance for all, the prior's 0.22 would stay
-    assert np.log(draws).std() < 0.45  # the prior's is 0.93, and the exact one 0.26
+    def model(spread, random_seed):
+        return gather(np.random.default_rng(random_seed).normal(0, spread, size))
+
+    steps = 1.5 * stats.norm.ppf((np.random.default_rng(0).permutation(size) + 0.5) / size)
+    grid, spread = np.geomspace(0.2, 5, 500), {"spread": bd.Real(0.2, 5, log=True)}
+    weights = softmax(stats.norm.logpdf(steps, 0, grid[:, None]).sum(axis=1))
+    draws = calibrate(model, spread, {"y": T.Normal(gather(steps), 0.01)}, 60).sets["spread"]
+    assert mass_inside(draws, grid, weights) > 0.85
+    assert_moments(np.log(draws), *moments(np.log(grid), weights), within=0.5)
+
+
+def test_a_long_realization_is_compared_by_sums_that_keep_its_signal():
+    signs = (-1.0) ** np.arange(128)  # which cancel in every block
+
+    def model(x, random_seed):
+        return np.random.default_rng(random_seed).normal(x * signs, 1)
+
+    result = calibrate(model, {"x": (-3, 3)}, {"y": T.Normal(signs, 0.1)}, 30)
+    assert_moments(result.sets["x"], 1, 128**-0.5, within=0.6)
+
+
+def test_rare_events_are_fitted_by_their_mean_and_not_their_mean_logarithm():
+    def model(p, random_seed):
+        return np.random.default_rng(random_seed).binomial(500, p) / 500
+
+    sampling = bd.Sampling(draws=500, chains=2, noise="simulation")
+    result = calibrate(
+        model, {"p": (1e-4, 0.02)}, {"y": T.Binomial(7, 2000)}, 150, sampling=sampling
+    )
+    assert_moments(result.sets["p"], *np.power(stats.beta(8, 1994).stats(), [1, 0.5]), within=0.4)
+
+
+def test_a_spread_that_far_doubtful_draws_make_shows_no_identifiability():
+    runs = pd.DataFrame({"b": [*np.linspace(-42, 42, 14), 0.6, 1, 1.4]})
+    runs["y"] = expit(runs["b"])
+    targets = {"y": T.Normal(0.731, 0.02)}
+    result = calibrate(
+        None, {"b": stats.norm(0, 10)}, targets, 0, runs=runs, sampling=bd.Sampling()
+    )
+    assert result.sets["b"].std() > 0.3  # the exact SD is 0.1
+    assert result.findings["emulator_error"] > 0.5
+    assert not result.identifiable
 
 
 def test_the_sampler_follows_a_thin_curved_ridge_which_is_one_mode():

@@ -33,7 +33,7 @@ class TargetDensity:
         """For distances, it is even within the tolerance, and next to nothing beyond."""
         if self.tolerance is not None:
             return -_WALL * np.log(np.maximum(-self.height(unit), 1))
-        loss = self.surrogate.loss
+        loss = self.surrogate.likelihood
         return loss.log_likelihood(*loss.moments(self.inputs(unit)))
 
     def log_density(self, unit: Floats) -> Floats:
@@ -47,11 +47,11 @@ class TargetDensity:
         It is the log posterior density, less the part that only counts the emulators' doubt and
         so dips between any two runs. For distances it falls by 1 over the tolerance.
         """
-        loss, inputs = self.surrogate.loss, self.inputs(unit)
+        loss, inputs = self.surrogate.likelihood, self.inputs(unit)
         if self.tolerance is not None:
             return (self.lowest - loss.at_mean(inputs)) / self.tolerance
         misfit = loss.misfit(*loss.moments(inputs))[0]
-        if loss.realization:
+        if loss.noise:
             misfit += loss.solve(variation := loss.variation(inputs), variation)[1]
         return self.surrogate.parameters.prior.log_density(unit) - misfit / 2
 

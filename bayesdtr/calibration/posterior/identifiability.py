@@ -44,7 +44,7 @@ def find_ridges(density: TargetDensity, unit: Floats, peak: Floats) -> Floats:
 
     They are those at `peak`, unless a fold flattens it more than most draws.
     """
-    space, loss = density.surrogate.parameters.space, density.surrogate.loss
+    space, loss = density.surrogate.parameters.space, density.surrogate.likelihood
     real = np.array([isinstance(item, Real) for item in space.parameters.values()])
     real &= ~density.surrogate.parameters.is_uncertain
     if not real.any():

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from bayesdtr.calibration.surrogate.loss import EmulatedLoss
-from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.arrays import Box, Floats
 from bayesdtr.search.acquisition import Score
 
 # (inputs, the components' means and variances there) -> a log density
 type Plausibility = Callable[[Floats, Floats, Floats], Floats]
 
 _PAIRS = 32
-# Below 1, runs reach into the posterior's tails, which its SDs depend on.
-_POSTERIOR_POWER = 0.5
+_NOISY_POWER = 0.3  # of the posterior, so that runs spread about twice as far as it does
+_LEAST_GAP = 1e-3  # of the box's side, so that a point can be run again
 
 
 def expected_improvement(loss: EmulatedLoss, best: float, rng: np.random.Generator) -> Score:
@@ -31,14 +32,26 @@ def expected_improvement(loss: EmulatedLoss, best: float, rng: np.random.Generat
     return score
 
 
-def plausible_uncertainty(loss: EmulatedLoss, plausibility: Plausibility) -> Score:
-    """The emulators' uncertainty, against all else that the likelihood allows for, weighted by how
-    plausible a point is."""
+def plausible_uncertainty(loss: EmulatedLoss, plausibility: Plausibility, power: float) -> Score:
+    """The emulators' uncertainty, weighted by how plausible a point is, to that `power`."""
 
     def score(inputs: Floats) -> Floats:
-        means, variances = loss.scores.moments(inputs)
-        variation = loss.variation(inputs)
-        weight = _POSTERIOR_POWER * plausibility(inputs, means, variances + variation)
-        return weight + np.log((variances / (1 + variation)).sum(axis=1))
+        means, variances = loss.moments(inputs)
+        weight = power * plausibility(inputs, means, variances)
+        return weight + np.log(variances.sum(axis=1))
+
+    return score
+
+
+def plausible_gaps(loss: EmulatedLoss, plausibility: Plausibility, box: Box) -> Score:
+    """Spreads runs as a flattened posterior would (a minimum energy design; Joseph and others,
+    2015). Under noise the emulators are always least sure at the posterior's edges, and runs that
+    went only there would not show how the outputs and their variances bend in between."""
+    taken = loss.scores.inputs / box.span
+
+    def score(inputs: Floats) -> Floats:
+        gaps = cdist(inputs / box.span, taken, "sqeuclidean") + _LEAST_GAP**2
+        crowding = np.logaddexp.reduce(-inputs.shape[1] * np.log(gaps), axis=1) / 2
+        return _NOISY_POWER * plausibility(inputs, *loss.moments(inputs)) - crowding
 
     return score

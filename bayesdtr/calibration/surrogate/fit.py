@@ -4,11 +4,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayesdtr.calibration.targets.target_set import TargetSet
 from bayesdtr.emulators.emulator import Emulator
 from bayesdtr.emulators.multioutput import MOST_COMPONENTS, Reduction, VectorFit, fit_vector
-from bayesdtr.runtime.arrays import Box, Floats
+from bayesdtr.runtime.arrays import Floats
 
 _NEGLIGIBLE_SCORE = 0.01
+_REFITS, _STEP = 3, 1e-5
+_BLOCKS = 32
+_MISSED = 0.2  # of a principal component's square, which earns it a statistic of its own
+_SURE = 0.3  # the least share of its variance that a principal component keeps in other runs
 
 
 class _SmoothEmulator(Emulator):
@@ -27,19 +32,45 @@ def default_emulator(stochastic: bool) -> Emulator:
     return Emulator(inference="map")
 
 
-def fit_scores(
-    emulator: Emulator,
-    inputs: Floats,
-    scores: Floats,
-    box: Box,
-    seed: int,
-    previous: VectorFit | None = None,
-) -> VectorFit:
-    if previous and previous.is_current(len(inputs)):
-        return previous.conditioned(inputs, scores)
-    # The components should serve the runs that fit, however wild the others are.
+def components(inputs: Floats, scores: Floats) -> Reduction:
+    """What is emulated, which should serve the runs that fit, however wild the others are."""
     squares = (scores**2).sum(axis=1)
     weights = 1 / np.maximum(squares, np.median(squares) + _NEGLIGIBLE_SCORE)
     most = max(MOST_COMPONENTS, 2 * inputs.shape[1])  # enough to identify the inputs
-    reduction = Reduction.of(scores, weights, most, _NEGLIGIBLE_SCORE)
-    return fit_vector(emulator, inputs, scores, box, reduction, previous, seed)
+    return Reduction.of(scores, weights, most, _NEGLIGIBLE_SCORE)
+
+
+def refit_to_means(fit: VectorFit, scores: Floats, targets: TargetSet, seed: int) -> VectorFit:
+    """The scores of a noisy model's expected outputs. The mean of a log count is below the log of
+    its mean, so this refits to the working response of quasi-likelihood (Wedderburn, 1974)."""
+    density, outputs = fit.fits[0].density, targets.outputs(scores)
+    emulator, inputs, box = density.emulator, density.points, density.box
+    for _ in range(_REFITS):
+        means = targets.outputs(fit.reduction.values(fit.posterior.moments(inputs)[0]))
+        at, near = (targets.flat_scores(means + step * (outputs - means)) for step in (0, _STEP))
+        if np.allclose(working := at + (near - at) / _STEP, scores, atol=_NEGLIGIBLE_SCORE):
+            break
+        fit = fit_vector(emulator, inputs, working, box, fit.reduction, fit, seed)
+    return fit
+
+
+def summaries(inputs: Floats, scores: Floats, targets: TargetSet) -> Reduction:
+    """The statistics by which a realization is compared: its values, or if they are many, sums over
+    blocks of them, and any sure principal component that those miss. The other components follow
+    the chance of these runs, and a new realization would vary less along them."""
+    size = scores.shape[1]
+    if size <= max(_BLOCKS + MOST_COMPONENTS, 2 * inputs.shape[1]):
+        return Reduction(np.zeros(size), np.eye(size))
+    # Each target has an equal share of the blocks, unless it has fewer values than that.
+    sizes = np.array([target.size for target in targets.targets.values()])
+    each = max(n for n in range(_BLOCKS + 1) if np.minimum(sizes, n).sum() <= _BLOCKS)
+    widths = np.minimum(sizes, each) / sizes if each else np.full(len(sizes), _BLOCKS / size)
+    block = (widths.repeat(sizes).cumsum() - 1e-9).astype(int)
+    basis = 1.0 * (block == np.unique(block)[:, None]) / np.sqrt(np.bincount(block))[:, None]
+    trial = components(inputs, scores[::2]).basis
+    sure = (scores[1::2] @ trial.T).var(axis=0) > _SURE * (scores[::2] @ trial.T).var(axis=0)
+    for component in components(inputs, scores).basis[: np.cumprod(sure).sum()]:
+        missed = component - basis @ component @ basis
+        if missed @ missed > _MISSED:
+            basis = np.vstack([basis, missed / np.linalg.norm(missed)])
+    return Reduction(np.zeros(size), basis)

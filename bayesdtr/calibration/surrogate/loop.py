@@ -5,13 +5,17 @@ import math
 import numpy as np
 
 from bayesdtr.calibration.parameters.prior import NormalScore, Prior
-from bayesdtr.calibration.surrogate.acquisition import expected_improvement, plausible_uncertainty
+from bayesdtr.calibration.surrogate.acquisition import (
+    expected_improvement,
+    plausible_gaps,
+    plausible_uncertainty,
+)
 from bayesdtr.calibration.surrogate.failures import FailureRegion
-from bayesdtr.calibration.surrogate.fit import fit_scores
+from bayesdtr.calibration.surrogate.fit import components, summaries
 from bayesdtr.calibration.surrogate.loss import EmulatedLoss
 from bayesdtr.calibration.targets.target_set import TargetSet
 from bayesdtr.emulators.emulator import Emulator
-from bayesdtr.emulators.multioutput import VectorFit
+from bayesdtr.emulators.multioutput import VectorFit, fit_vector
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.seeds import stream
 from bayesdtr.search.acquisition import Score
@@ -20,10 +24,12 @@ from bayesdtr.search.maximize import Candidates, best_of
 from bayesdtr.search.region import Region
 
 _NEGLIGIBLE_GAIN = 0.003  # in chi-square
+_REPEATS = 8  # of a noisy run, whose mean places the best fit well enough
 _STARTS = 2
-# Each vague component lowers the likelihood. Were more than this many to count, that would outweigh
-# their variance, and runs would shun the very places where the posterior may extend.
-_MOST_DOUBTS = 4
+# Runs that the best fit no longer needs explore the posterior's tails, with its density flattened.
+# Each vague component lowers the likelihood. Were more than a few to count, that would outweigh
+# their variance, and these runs would shun the very places where the posterior may extend.
+_EXPLORING_POWER, _MOST_DOUBTS = 0.5, 4
 _MOST_COVERING = 512
 _WALL = 1e4  # in a log score, at which a climb turns back
 
@@ -45,6 +51,8 @@ class OutputLoop(BaseLoop):
         self.targets, self.emulator, self.goal = targets, emulator, goal
         self.prior = Prior.of(region.space)
         self.purpose = "best fit"  # of the latest proposal
+        # The wider of a stochastic model's two posteriors, so that the same runs serve both.
+        self._realization = noisy and targets.has_likelihood
         self._last_used: VectorFit | None = None
         self._failures: FailureRegion | None = None
         self._unbounded = [isinstance(x, NormalScore) for x in region.space.parameters.values()]
@@ -64,7 +72,15 @@ class OutputLoop(BaseLoop):
         return self._failures.margin(self._unit(points)) > 0
 
     def _fit(self, previous: VectorFit | None) -> VectorFit:
-        fit = fit_scores(self.emulator, *self._data(), self.seed, previous)
+        inputs, scores, box = self._data()
+        if previous and previous.is_current(len(inputs)):
+            return previous.conditioned(inputs, scores)
+        reduction = (
+            summaries(inputs, scores, self.targets)
+            if self._realization
+            else components(inputs, scores)
+        )
+        fit = fit_vector(self.emulator, inputs, scores, box, reduction, previous, self.seed)
         self.notices += [part.notice for part in fit.fits if part.notice]
         return fit
 
@@ -104,16 +120,21 @@ class OutputLoop(BaseLoop):
         posterior = self._last_used.posterior
         if len(self.pending):
             posterior = posterior.fantasize(self.encoding.inputs(self.pending))
-        # The wider of a stochastic model's two posteriors, so that the same runs serve both.
-        loss = EmulatedLoss(self.targets, posterior, self.noisy and self.targets.has_likelihood)
+        loss = EmulatedLoss(self.targets, posterior, posterior.noise if self._realization else None)
         points, fitted = self.encoding.points(posterior.inputs), loss.at_mean(posterior.inputs)
         turn = (len(self.points) + len(self.pending)) % 2
         if self.goal == "best" or (self.goal == "both" and turn == 0):
             found = self._for_best_fit(loss, points, fitted, among)
-            settled = found and self.targets.has_likelihood and found[1] < _NEGLIGIBLE_GAIN
-            if self.goal == "best" or not settled:
+            if self.goal == "best" or not (found and self._is_settled(loss, *found)):
                 return found
-        return self._for_posterior(loss, points, fitted, among)
+        return self._for_posterior(loss, points, fitted, among, exploring=turn == 0)
+
+    def _is_settled(self, loss: EmulatedLoss, point: Floats, gain: float) -> bool:
+        """Whether a run for the best fit promises next to nothing, or would go where the emulators
+        already know more than several noisy runs could say."""
+        inputs = self.encoding.inputs(point[None])
+        known = loss.scores.moments(inputs)[1].sum() < loss.variation(inputs).sum() / _REPEATS
+        return self.targets.has_likelihood and (gain < _NEGLIGIBLE_GAIN or bool(known))
 
     def _candidates(self, points: Floats, fitted: Floats) -> Candidates:
         count = min(self.region.effort, _MOST_COVERING)
@@ -140,7 +161,13 @@ class OutputLoop(BaseLoop):
         return found and (found[0], math.exp(improvement(self.encoding.inputs(found[0][None]))[0]))
 
     def _for_posterior(
-        self, loss: EmulatedLoss, points: Floats, fitted: Floats, among: Floats | None
+        self,
+        loss: EmulatedLoss,
+        points: Floats,
+        fitted: Floats,
+        among: Floats | None,
+        *,
+        exploring: bool,
     ) -> tuple[Floats, float] | None:
         self.purpose = "posterior" if self.targets.has_likelihood else "near-optimal sets"
         # Distances have no scale of their own, so the usual spread of the loss sets one.
@@ -150,12 +177,16 @@ class OutputLoop(BaseLoop):
         def plausibility(inputs: Floats, means: Floats, variances: Floats) -> Floats:
             if self.targets.has_likelihood:
                 misfit, volumes = loss.misfit(means, variances)
-                doubt = volumes * min(1, _MOST_DOUBTS / means.shape[1])
-                return self._log_prior(inputs) - (misfit + doubt) / 2
+                share = min(1, _MOST_DOUBTS / means.shape[1]) if exploring and not loss.noise else 1
+                return self._log_prior(inputs) - (misfit + share * volumes) / 2
             blur = 1 + variances / scale**2
             return -(loss.exact(means / np.sqrt(blur)) / width + np.log(blur).sum(axis=1)) / 2
 
-        score = self._confined(plausible_uncertainty(loss, plausibility))
+        score = self._confined(
+            plausible_gaps(loss, plausibility, self.encoding.box)
+            if loss.noise
+            else plausible_uncertainty(loss, plausibility, _EXPLORING_POWER if exploring else 1)
+        )
         candidates = self._candidates(points, fitted)
         found = self._highest(score, candidates, among, most_starts=_STARTS, tolerance=0.05)
         return found and (found[0], math.nan)

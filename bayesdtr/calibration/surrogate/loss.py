@@ -8,13 +8,13 @@ probably lie given the targets, at (I + S)⁻¹ m. So the forms are exact for no
 any target once S is small.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from bayesdtr.calibration.targets.target_set import TargetSet
-from bayesdtr.emulators.multioutput import Reduction, VectorPosterior
+from bayesdtr.emulators.multioutput import VectorPosterior
 from bayesdtr.runtime.arrays import Floats
 from bayesdtr.runtime.chunks import chunks
 
@@ -23,7 +23,7 @@ from bayesdtr.runtime.chunks import chunks
 class EmulatedLoss:
     targets: TargetSet
     scores: VectorPosterior
-    realization: bool = False
+    noise: Callable[[Floats], Floats] | None = None  # a realization's variances, given inputs
 
     def exact(self, components: Floats) -> Floats:
         return self.targets.loss(self.scores.reduction.values(components))
@@ -47,16 +47,9 @@ class EmulatedLoss:
         noise = 2 * (means * np.sqrt(variances)) @ normals.T + variances @ normals.T**2
         return np.maximum(center[:, None] + noise, 0)
 
-    @cached_property
-    def reduction(self) -> Reduction:
-        """What the components of a realization leave out is its own noise, and no misfit."""
-        offset, basis = self.scores.reduction
-        return Reduction(0 * offset if self.realization else offset, basis)
-
     def variation(self, inputs: Floats) -> Floats:
         """The variances of the model's own that enter the likelihood, (point, component)."""
-        shape = len(inputs), len(self.scores.parts)
-        return self.scores.noise(inputs) if self.realization else np.zeros(shape)
+        return self.noise(inputs) if self.noise else np.zeros((len(inputs), len(self.scores.parts)))
 
     def moments(self, inputs: Floats) -> tuple[Floats, Floats]:
         """m and the diagonal of S."""
@@ -88,8 +81,7 @@ class EmulatedLoss:
     def misfit(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
         """The loss that is left after allowing for S, and log det (I + S)."""
         likely, volumes = self.solve(variances, means)
-        exact = self.targets.loss(self.reduction.values(likely))
-        return exact + np.vecdot(likely, means - likely), volumes
+        return self.exact(likely) + np.vecdot(likely, means - likely), volumes
 
     def log_likelihood(self, means: Floats, variances: Floats) -> Floats:
         """log E exp(-loss / 2), over the scores."""
@@ -99,28 +91,30 @@ class EmulatedLoss:
         """Each target value's share of a chi-square that allows for S, (point, value)."""
         means, variances = self.moments(inputs)
         likely = self.solve(variances, means)[0]
-        scores = self.reduction.values(likely)
-        return self.targets.deviances(scores) + scores * ((means - likely) @ self.reduction.basis)
+        scores = self.scores.reduction.values(likely)
+        return self.targets.deviances(scores) + scores * (
+            (means - likely) @ self.scores.reduction.basis
+        )
 
     def pointwise(self, inputs: Floats) -> tuple[Floats, Floats]:
         """The likely scores, and what S adds to each value's log density given all the others
         (Bürkner, Gabry and Vehtari, 2021). Both are (point, value)."""
         means, variances = self.moments(inputs)
-        scores, basis = self.reduction.values(self.solve(variances, means)[0]), self.reduction.basis
+        reduction = self.scores.reduction
+        scores, basis = reduction.values(self.solve(variances, means)[0]), reduction.basis
         precisions = np.empty_like(scores)
         for rows in chunks(len(inputs), basis.size):
             lost = np.eye(len(basis)) - np.linalg.inv(self.covariances(variances[rows]))
             precisions[rows] = np.maximum(1 - (basis * (lost @ basis)).sum(axis=1), 1e-15)
         return scores, (scores**2 * (1 - 1 / precisions) + np.log(precisions)) / 2
 
-    def draw_expected(self, inputs: Floats, rng: np.random.Generator) -> Floats:
-        """The components' expectations at each point. The targets inform the emulators' error too,
-        so a draw is conditioned on them, by Matheron's rule."""
+    def draw_scores(self, inputs: Floats, rng: np.random.Generator, *, informed: bool) -> Floats:
+        """The components at each point, with the emulators' error. If the targets have `informed`
+        that error too, a draw is conditioned on them, by Matheron's rule."""
         means, variances = self.scores.moments(inputs)
-        sds, variation = np.sqrt(variances), self.variation(inputs)
+        sds = np.sqrt(variances)
         drawn = means + sds * self.scores.errors(len(inputs), rng)
-        if not self.targets.has_likelihood:
+        if not informed:
             return drawn
-        seen = drawn + np.sqrt(variation) * self.scores.errors(len(inputs), rng)
-        surprise = self.solve(variances + variation, rng.normal(seen))[0]
+        surprise = self.solve(variances, rng.normal(drawn))[0]
         return drawn - sds * ((sds * surprise) @ self.scores.correlation)

@@ -1,7 +1,7 @@
 """What stands in for the model. It follows from the runs alone, however they were chosen."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,13 +10,15 @@ from bayesdtr.calibration.parameters.parameter_set import ParameterSet
 from bayesdtr.calibration.simulator.function import Run
 from bayesdtr.calibration.simulator.history import points_of, scores_of
 from bayesdtr.calibration.surrogate.failures import FailureRegion
-from bayesdtr.calibration.surrogate.fit import fit_scores
+from bayesdtr.calibration.surrogate.fit import components, refit_to_means, summaries
 from bayesdtr.calibration.surrogate.loss import EmulatedLoss
 from bayesdtr.calibration.surrogate.outputs import Family, families
+from bayesdtr.calibration.surrogate.variation import Variation
 from bayesdtr.calibration.targets.target_set import TargetSet
 from bayesdtr.emulators.emulator import Emulator
 from bayesdtr.emulators.multioutput import (
     Reduction,
+    VectorFit,
     VectorPosterior,
     correlated_normals,
     error_correlation,
@@ -37,7 +39,7 @@ class Surrogate:
     runs: Sequence[Run]
     emulator: Emulator
     seed: int
-    realization: bool = False  # whether the targets are one realization of a stochastic model
+    noise: str | None = None  # what a stochastic model's randomness is, as `Sampling` has it
 
     @cached_property
     def encoding(self) -> Encoding:
@@ -56,12 +58,37 @@ class Surrogate:
         return np.array([not run.error for run in self.runs])
 
     @cached_property
+    def stochastic(self) -> bool:
+        return self.noise is not None
+
+    @cached_property
+    def realization(self) -> bool:
+        """Whether the targets are taken as one realization of a stochastic model."""
+        return self.noise == "realization" and self.targets.has_likelihood
+
+    @cached_property
+    def _data(self) -> tuple[Floats, Floats]:
+        return self.encoding.inputs(self.points[self.succeeded]), self.scores[self.succeeded]
+
+    @cached_property
     def loss(self) -> EmulatedLoss:
-        inputs, scores = self.encoding.inputs(self.points[self.succeeded]), self.scores
-        fit = fit_scores(
-            self.emulator, inputs, scores[self.succeeded], self.encoding.box, self.seed
-        )
-        return EmulatedLoss(self.targets, fit.posterior, self.realization)
+        """Of the model's expected outputs."""
+        fit = self._fit(self._data[1], components(*self._data))
+        if self.stochastic:
+            fit = refit_to_means(fit, self._data[1], self.targets, self.seed)
+        return EmulatedLoss(self.targets, fit.posterior)
+
+    @cached_property
+    def likelihood(self) -> EmulatedLoss:
+        """The same, or for a realization, of its summaries with their own variation."""
+        if not self.realization:
+            return self.loss
+        posterior = self._fit(self._data[1], summaries(*self._data, self.targets)).posterior
+        basis, columns = posterior.reduction.basis, self.targets.columns.values()
+        membership = np.transpose([np.linalg.norm(basis[:, each], axis=1) for each in columns])
+        variation = Variation.fitted(posterior, membership)
+        posterior = replace(posterior, known_correlation=variation.correlation)
+        return EmulatedLoss(self.targets, posterior, variation)
 
     @cached_property
     def failures(self) -> FailureRegion | None:
@@ -74,9 +101,9 @@ class Surrogate:
             return np.full(len(points), np.inf)
         return self.failures.margin(self.encoding.unit(self.encoding.inputs(points)))
 
-    def _fit(self, values: Floats, reduction: Reduction) -> VectorPosterior:
-        inputs, box = self.loss.scores.inputs, self.encoding.box
-        return fit_vector(self.emulator, inputs, values, box, reduction, None, self.seed).posterior
+    def _fit(self, values: Floats, reduction: Reduction) -> VectorFit:
+        inputs, box = self._data[0], self.encoding.box
+        return fit_vector(self.emulator, inputs, values, box, reduction, None, self.seed)
 
     @cached_property
     def _untargeted(self) -> dict[str, Floats | None]:
@@ -103,7 +130,8 @@ class Surrogate:
 
     @cached_property
     def families(self) -> list[Family]:
-        return families({n: x for n, x in self._untargeted.items() if x is not None}, self._fit)
+        outputs = {name: x for name, x in self._untargeted.items() if x is not None}
+        return families(outputs, lambda *data: self._fit(*data).posterior)
 
     def error_shares(self, points: Floats) -> dict[str, float]:
         inputs = self.encoding.inputs(points)
@@ -119,8 +147,11 @@ class Surrogate:
             if family.center.size <= most * len(family.shapes):
                 means, variances = family.posterior.moments(inputs)
                 found |= family.split(family.values(means + np.sqrt(variances) * errors))
-        loss = self.loss
-        components = loss.draw_expected(inputs, rng) if rng else loss.scores.moments(inputs)[0]
+        if rng:  # one realization says next to nothing of the emulators' error
+            informed = self.targets.has_likelihood and not self.realization
+            components = self.loss.draw_scores(inputs, rng, informed=informed)
+        else:
+            components = self.loss.scores.moments(inputs)[0]
         found |= self._target_outputs(components, found, most)
         return {n: found[n] for n in (*self.targets.targets, *self.decision_outputs) if n in found}
 

@@ -66,6 +66,11 @@ class Range(Target):
     quadratic = False
 
     def __init__(self, lower: Any, upper: Any) -> None:
+        if any(end is None or (isinstance(end, float) and np.isinf(end)) for end in (lower, upper)):
+            raise InputError(
+                f"A range needs both ends; got {lower!r} and {upper!r}. For an open end, give a "
+                "value just beyond any that the model returns, such as 0 for a rate."
+            )
         super().__init__("lower", lower)
         lower, upper = self._values, self._numbers("upper", upper)
         require(upper > lower, "upper", "above its lower", upper)

@@ -58,6 +58,10 @@ class TargetSet:
         ]
         return np.concatenate(parts, axis=-1)
 
+    def flat_scores(self, outputs: Floats) -> Floats:
+        """The inverse of `outputs`."""
+        return self._each("scores", outputs)
+
     def outputs(self, scores: Floats) -> Floats:
         return self._each("outputs", scores)
 
