@@ -20,7 +20,7 @@ from models.disease.exact import exact_posterior, moments
 from tests.benchmarks.calibration_peers import fingerprint
 
 STORED = Path(__file__).with_suffix(".jsonl")
-RUNS_PER_PARAMETER = 20
+RUNS_PER_PARAMETER, DRAWS = 20, 20_000
 
 
 def summarized(draws) -> dict[str, list[float]]:
@@ -42,7 +42,7 @@ def vbmc(case, seed: int) -> dict:
     options = {"max_fun_evals": budget, "min_fun_evals": budget, "display": "off"}
     search = VBMC(log_density, ones / 2, 0 * ones, ones, 0.16 * ones, 0.84 * ones, options)
     posterior, report = search.optimize()
-    draws = space.labels(space.from_unit(posterior.sample(20_000)[0]))
+    draws = space.labels(space.from_unit(posterior.sample(DRAWS)[0]))
     return {"runs": int(report["func_count"]), "moments": summarized(draws)}
 
 
@@ -72,7 +72,7 @@ def compare(name: str) -> None:
     results = [
         bd.calibrate(
             case.model, case.parameters, case.targets, budget=budget, random_seed=row["seed"],
-            progressbar=False,
+            sampling=bd.Sampling(draws=DRAWS // 4, chains=4), progressbar=False,
         )
         for row in rows
     ]  # fmt: skip

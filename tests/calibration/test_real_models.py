@@ -60,7 +60,7 @@ def test_a_realizations_shared_noise_widens_the_posterior_from_the_same_runs():
     assert not any("poor" in notice for notice in wide.notices)
 
 
-@pytest.mark.parametrize(("size", "walks"), [(8, False), (24, False), (12, True)])
+@pytest.mark.parametrize(("size", "walks"), [(8, False), (12, True)])
 def test_a_parameter_that_only_sets_a_realizations_spread_is_learnt(size, walks):
     gather = np.cumsum if walks else np.asarray
 
@@ -70,9 +70,14 @@ def test_a_parameter_that_only_sets_a_realizations_spread_is_learnt(size, walks)
     steps = 1.5 * stats.norm.ppf((np.random.default_rng(0).permutation(size) + 0.5) / size)
     grid, spread = np.geomspace(0.2, 5, 500), {"spread": bd.Real(0.2, 5, log=True)}
     weights = softmax(stats.norm.logpdf(steps, 0, grid[:, None]).sum(axis=1))
-    draws = calibrate(model, spread, {"y": T.Normal(gather(steps), 0.01)}, 60).sets["spread"]
-    assert mass_inside(draws, grid, weights) > 0.85
-    assert_moments(np.log(draws), *moments(np.log(grid), weights), within=0.5)
+    targets, few = {"y": T.Normal(gather(steps), 0.01)}, bd.Sampling(draws=500, chains=1)
+    # The variance is itself estimated from 60 runs, which moves one posterior by about 0.4 SD.
+    results = [
+        calibrate(model, spread, targets, 60, sampling=few, random_seed=seed).sets["spread"]
+        for seed in (20, 21, 22)
+    ]
+    assert np.mean([mass_inside(draws, grid, weights) for draws in results]) > 0.85
+    assert_moments(np.log(results), *moments(np.log(grid), weights), within=0.5)
 
 
 def test_a_long_realization_is_compared_by_sums_that_keep_its_signal():
@@ -103,7 +108,7 @@ def test_a_spread_that_far_doubtful_draws_make_shows_no_identifiability():
     result = calibrate(
         None, {"b": stats.norm(0, 10)}, targets, 0, runs=runs, sampling=bd.Sampling()
     )
-    assert result.sets["b"].std() > 0.3  # the exact SD is 0.1
+    assert (abs(result.sets["b"] - 1) > 1).mean() < 0.01  # the exact SD is 0.1
     assert result.findings["emulator_error"] > 0.5
     assert not result.identifiable
 

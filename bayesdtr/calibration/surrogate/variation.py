@@ -41,24 +41,26 @@ class Variation:
         basis, size = _basis(inputs, box), residuals.shape[1]
         centred = basis - basis.mean(axis=0)
         parts = np.array([np.ones((size, size)), membership @ membership.T, np.eye(size)])
-        level = np.log((residuals**2).mean(axis=0)) / 2
         weights, sizes = np.zeros((basis.shape[1], size)), _SIZES
         for _ in range(_STEPS):
-            logs = level + centred @ weights
-            standard = residuals / np.exp(logs)
+            standard = _standardized(residuals / np.exp(logs := centred @ weights))
             precision = np.linalg.inv(correlation := _correlation(standard))
             information = np.eye(size) + correlation * precision
             slopes = standard * (standard @ precision) - 1
             working = logs + np.linalg.solve(information, slopes.T).T
             wanted, sizes = _regression(centred, working, information, parts, sizes)
-            shift, turn = working.mean(axis=0) - level, wanted - weights
-            step = _DAMPING / max(1, np.abs(shift + centred @ turn).max())
-            level, weights = level + step * shift, weights + step * turn
-        return cls(box, level - basis.mean(axis=0) @ weights, weights, correlation)
+            weights += _DAMPING * (wanted - weights) / max(1, np.abs(centred @ wanted - logs).max())
+        # By moments, since the joint likelihood has no maximum if some values determine others.
+        intercepts = np.log(((residuals / np.exp(basis @ weights)) ** 2).mean(axis=0)) / 2
+        return cls(box, intercepts, weights, correlation)
 
     def __call__(self, inputs: Floats) -> Floats:
         """The variances, (point, component)."""
         return np.exp(2 * (self.intercepts + _basis(inputs, self.box) @ self.weights))
+
+
+def _standardized(residuals: Floats) -> Floats:
+    return residuals / np.sqrt((residuals**2).mean(axis=0))
 
 
 def _basis(inputs: Floats, box: Box) -> Floats:
@@ -95,10 +97,10 @@ def _regression(
 
 
 def _correlation(standard: Floats) -> Floats:
-    """Of rows of residuals. Each component is regressed on those before it that the extended BIC
+    """Of standardized rows. Each component is regressed on those before it that the extended BIC
     chooses, which needs few runs where a series is nearly Markov (Pourahmadi, 1999)."""
     count, size = standard.shape
-    scaled = standard / np.linalg.norm(standard, axis=0)
+    scaled = standard / np.sqrt(count)
     factor = np.zeros((size, size))
     for index in range(size):
         left, parents = scaled[:, : index + 1].copy(), list[int]()

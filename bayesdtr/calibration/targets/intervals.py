@@ -8,6 +8,7 @@ from scipy.special import expit, logit, ndtri
 from bayesdtr.calibration.targets.likelihoods import Target, require
 from bayesdtr.runtime import settings
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.errors import InputError
 
 # Each scale's link, its inverse, and the limits of its values.
 _SCALES: dict[str, tuple[Any, Any, float, float]] = {
