@@ -16,7 +16,6 @@ from bayesdtr.runtime.seeds import stream
 _RUNNING_DRAWS = 8  # of hyperparameters; more cost time, and find no better points
 # In log density: a mode this close to the top is a tenth of a posterior SD from it at most.
 _TOLERANCE = 5e-3
-_GROWTH = 1.25  # of the data, between estimates of the hyperparameters
 _SURPRISING = 3.0  # a value this many SDs from its prediction calls for new estimates at once
 _ONE = np.ones(1)
 
@@ -47,9 +46,10 @@ class RunningFit:
         return self.draws.notice if fresh and self.draws else None
 
     def carried(self, points: Floats, values: Floats) -> "RunningFit | None":
-        """With the same hyperparameters on more data, unless they are due to be estimated again."""
+        """With the same hyperparameters on more data, unless they are due to be estimated again:
+        those from n points serve for √n more."""
         resampled = self.draws and not self.density.emulator.nuts.reweight
-        if resampled or len(values) >= _GROWTH * self.estimated_at:
+        if resampled or len(values) >= self.estimated_at + self.estimated_at**0.5:
             return None
         fit = RunningFit(
             self.density.on(points, values), self.state, self.estimated_at, self.noise_fits
