@@ -70,14 +70,28 @@ def test_a_parameter_that_only_sets_a_realizations_spread_is_learnt(size, walks)
     steps = 1.5 * stats.norm.ppf((np.random.default_rng(0).permutation(size) + 0.5) / size)
     grid, spread = np.geomspace(0.2, 5, 500), {"spread": bd.Real(0.2, 5, log=True)}
     weights = softmax(stats.norm.logpdf(steps, 0, grid[:, None]).sum(axis=1))
-    targets, few = {"y": T.Normal(gather(steps), 0.01)}, bd.Sampling(draws=500, chains=1)
-    # The variance is itself estimated from 60 runs, which moves one posterior by about 0.4 SD.
-    results = [
-        calibrate(model, spread, targets, 60, sampling=few, random_seed=seed).sets["spread"]
-        for seed in (20, 21, 22)
-    ]
-    assert np.mean([mass_inside(draws, grid, weights) for draws in results]) > 0.85
-    assert_moments(np.log(results), *moments(np.log(grid), weights), within=0.5)
+    # The variance is itself estimated, and from 60 runs would move the posterior by about 0.4 SD.
+    draws = calibrate(model, spread, {"y": T.Normal(gather(steps), 0.01)}, 150).sets["spread"]
+    assert mass_inside(draws, grid, weights) > 0.85
+    assert_moments(np.log(draws), *moments(np.log(grid), weights), within=0.4)
+
+
+@pytest.mark.parametrize("noise", ["realization", "simulation"])
+def test_a_loaded_stochastic_result_has_the_same_likelihood_and_predictions(noise, tmp_path):
+    def model(rate, random_seed):
+        return np.random.default_rng(random_seed).poisson(rate, 3)
+
+    sampling = bd.Sampling(draws=100, chains=1, noise=noise)
+    result = calibrate(model, {"rate": (1, 20)}, {"y": T.Poisson([7, 9, 5])}, 16, sampling=sampling)
+    result.save(tmp_path / "result.nc")
+    both, at = (result, bd.load(tmp_path / "result.nc")), {"rate_interval__": 0.3}
+    assert np.allclose(*(x.predict({"rate": 6})["y"] for x in both))
+    assert np.isclose(*(x.model.compile_logp(mode="FAST_COMPILE")(at) for x in both))
+
+
+def test_a_range_with_an_open_end_says_what_to_give():
+    with pytest.raises(bd.InputError, match="needs both ends"):
+        T.Range(-np.inf, 3)
 
 
 def test_a_long_realization_is_compared_by_sums_that_keep_its_signal():
