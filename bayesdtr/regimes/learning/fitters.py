@@ -114,8 +114,7 @@ class ScoreFitter:
         # Terms enter in the order of least squares, and the path is cut where it earns most.
         rows, slopes = [0], None
         for path, fit in _forward(design, leads, weights):
-            codes = np.vstack([np.zeros(len(weights)), fit @ design[path]]).argmax(axis=0)
-            own = earned(leads, codes) @ weights - cost * (len(path) - 1)
+            own = _worth(fit @ design[path], leads, weights) - cost * (len(path) - 1)
             if own > merit:
                 merit, rows, slopes = own, path, fit
         if slopes is None:
@@ -214,9 +213,10 @@ def _polished(slopes: Floats, design: Floats, leads: Floats, weights: Floats) ->
         gradient = (chances * (gains - value) * shares) @ design.T / _SMOOTHING
         return -value @ shares, -gradient.ravel()
 
-    def value(each: Floats) -> float:
-        codes = np.vstack([np.zeros(len(weights)), each @ design]).argmax(axis=0)
-        return float(earned(leads, codes) @ shares)
-
     found = minimize(loss, slopes.ravel() / spread, jac=True, options={"maxiter": 15}).x
-    return max(slopes, found.reshape(slopes.shape), key=value)
+    return max(slopes, found.reshape(slopes.shape), key=lambda x: _worth(x @ design, leads, shares))
+
+
+def _worth(scores: Floats, leads: Floats, weights: Floats) -> float:
+    """Of giving each patient the arm with the highest score; the first arm's is 0."""
+    return float(earned(leads, np.insert(scores, 0, 0, axis=0).argmax(axis=0)) @ weights)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from bayesdtr.regimes.imputation.chained import standardized
 from bayesdtr.regimes.nuisance.models import Nuisance
 from bayesdtr.regimes.patients.table import Table, indicators
 from bayesdtr.regimes.sensitivity.confounding import Confounding
@@ -56,7 +57,5 @@ def _columns(table: Table, name: str, rows: Booleans) -> Floats:
     if table.is_categorical(name):
         return indicators(table[name][rows], name)
     values, empty = table[name][rows], table.empty(name)[rows]
-    scores = np.zeros(len(values))
-    if not empty.all() and (spread := values[~empty].std()):
-        scores[~empty] = (values[~empty] - values[~empty].mean()) / spread
+    scores = np.nan_to_num(values if empty.all() else standardized(values, ~empty))
     return np.column_stack([scores, empty])
