@@ -24,6 +24,15 @@ class Impute(Settings):
         Passes over the incomplete columns. One incomplete column needs and gets one pass.
     random_seed
         Of the imputations, which belong to the study and are the same in all its analyses.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> trial = bd.datasets.actg175().query("arms in (1, 2)")
+    >>> trial["wtkg"] = trial["wtkg"].mask(trial["age"] % 10 == 0)
+    >>> stage = bd.Stage("arms", rule="1 if wtkg < 90 else 2", propensity="cd40")
+    >>> len(bd.Study(trial, "cd420", stage, missing=bd.Impute(5)).completed)
+    5
     """
 
     imputations: Annotated[int, Range(2, MAX_IMPUTATIONS)] = 20

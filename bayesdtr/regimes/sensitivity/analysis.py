@@ -72,6 +72,21 @@ def sensitivity(
         Each stage's multiple of the strength. By default 1, or 0 if it was randomized.
     estimator, bootstrap
         As for `evaluate`. A search's result brings its own.
+
+    Returns
+    -------
+    Sensitivity
+        The gains by strength. See its `summary()`, `tipping_points()` and `benchmarks`.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> trial = bd.datasets.actg175().query("arms in (1, 2)")
+    >>> stage = bd.Stage("arms", rule="1 if age > 30 else 2", propensity="cd40")
+    >>> study = bd.Study(trial, "cd420", stage)
+    >>> analysis = bd.sensitivity(study, bootstrap=50, random_seed=1)
+    >>> list(analysis.tipping_points().index)
+    ['always 1', 'always 2', 'observed care']
     """
     require_option("pattern", pattern, ("prognosis", "alignment"))
     arm = conformed("arm", Label | Sequence[Label] | None, arm)
