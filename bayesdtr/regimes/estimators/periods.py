@@ -160,13 +160,14 @@ class _RegressionSurface(PeriodSurface):
         cohort, models, path = self.history, self._prepared.models, self.weighting.path(0, codes)
         if cohort.runs_out(path):
             return np.full((len(self.weights), len(cohort.periods.slices)), np.nan)
+        given = np.require(codes, np.int8, ["C", "W"])
         rows = np.flatnonzero(path.treated > 0) if augmented else np.arange(0)
         return jit(carry_forward, reordered=True)(
             cohort.periods.starts,
             cohort.arm,
-            np.require(codes, np.int8, ["C", "W"]),
+            given,
             cohort.moves,
-            Followers.of(cohort, rows, path.clock, codes),
+            Followers.of(cohort, rows, path.clock, given),
             float(self._prepared.max_weight or np.inf),
             self.weighting.weights,
             self.weighting.factors,

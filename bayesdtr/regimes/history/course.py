@@ -62,7 +62,8 @@ class Moves(NamedTuple):
     arms: Integers  # by state
     clocks: Integers  # by state
 
-    def state(self, arm: Codes, clock: Integers) -> Integers:
+    def state(self, arm: Codes, clock: Integers) -> np.ndarray:
+        """Unsigned, which spares compiled code a test for negative positions."""
         states = np.zeros((self.arms.max() + 1, self.clocks.max() + 1), dtype=np.uintp)
         states[self.arms, self.clocks] = range(len(self.arms))
         return states[arm, clock]

@@ -45,11 +45,11 @@ def whiten(
     """A design with the span of `blocks`, orthogonal with unit variance over the `fitted` rows; the
     matrix by which each block enters it; and the terms that add nothing to those before them."""
     design = np.hstack(list(blocks.values()))
-    runs = np.arange(len(design))[fitted]
-    count, runs = len(runs), [runs[x] for x in chunks(len(runs), 1, CACHE_ELEMENTS)]
+    sample = np.arange(len(design))[fitted]
+    count, runs = len(sample), [sample[x] for x in chunks(len(sample), 1, CACHE_ELEMENTS)]
     if "1" in blocks:  # the intercept comes first; centring the rest keeps large offsets harmless
-        design[:, 1:] -= design[runs[0][0], 1:].copy()  # so that a constant becomes exactly 0
-        design[:, 1:] -= sum(design[rows].sum(axis=0) for rows in runs)[1:] / count
+        design[:, 1:] -= design[sample[0], 1:].copy()  # so that a constant becomes exactly 0
+        design[:, 1:] -= np.sum([design[rows, 1:].sum(axis=0) for rows in runs], axis=0) / count
     # Run by run, since a cohort has no room for copies of its design.
     triangle = reduce(
         lambda top, rows: np.linalg.qr(np.vstack([top, design[rows]]), mode="r"), runs, design[:0]

@@ -148,7 +148,7 @@ def _from_blocks(
     its design."""
     count, arms = int(modelled.sum()), len(decision.arms)
     altered = [name for name, block in blocks.items() if len(block) > count]
-    changes = np.hstack([np.empty(((arms + 1) * count, 0)), *map(blocks.get, altered)])
+    changes = np.hstack([np.empty(((arms + 1) * count, 0)), *(blocks[x] for x in altered)])
     changes = changes.reshape(arms + 1, count, changes.shape[1])
     changes = changes[1:] - changes[0]
     blocks.update({name: blocks[name][:count].copy() for name in altered})
@@ -157,7 +157,7 @@ def _from_blocks(
     design, transforms, dropped = whiten(blocks, fitted[modelled])
     blocks.clear()  # for a cohort they are large
     # Under each arm, the design is `design + changes[arm] @ loadings`.
-    loadings = np.vstack([design[:0], *map(transforms.get, altered)])
+    loadings = np.vstack([design[:0], *(transforms[x] for x in altered)])
     design, changes = _for_everyone(design, modelled), _for_everyone(changes, modelled)
     title = f"{decision.plan.title}: the outcome model"
     notices = dropped_notice(title, [term for term in dropped if term])

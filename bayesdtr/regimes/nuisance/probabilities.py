@@ -85,7 +85,8 @@ class KnownModel:
     def notices(self) -> list[str]:
         history, decision = self.history, self.decision
         weights = history.row_weights * decision.decides
-        units = np.arange(len(weights)) if history.clusters is None else history.row_clusters
+        clusters = history.clusters
+        units = np.arange(len(weights)) if clusters is None else history.by_row(clusters)
         for code, arm in enumerate(decision.arms):
             given, chance = decision.received == code, self.chances[code]
             # The largest SD that chance allows: as if each cluster were randomized whole.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import combinations, product
 from math import isqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,7 @@ class _Splines:
             if name != cohort.layout.time and known.any():
                 knots = _tailoring_knots(cohort.n_patients) if name in tailoring else _KNOTS
                 coding = code(table, name, known, knots, extend=True)
-                blocks = [block.astype(np.float32) for block in (coding.linear, *coding.curves)]
+                blocks: Any = [x.astype(np.float32) for x in (coding.linear, *coding.curves)]
                 linear.append(blocks[0])
                 curves += blocks[1:]
                 if name in tailoring and blocks[0].shape[1] <= _MOST_CONTRASTS:

@@ -85,8 +85,8 @@ class PooledNuisance(Nuisance):
         """A score test of the previous treatment, which a formula often leaves out."""
         cohort, periods = self.history, self.history.periods
         plan, decides = cohort.decisions[0].plan, cohort.decisions[0].decides
-        formula = isinstance(plan.propensity, Formula)
-        if not formula or cohort.absorbing is not None or plan.treatment in plan.propensity.names:
+        forgets = isinstance(x := plan.propensity, Formula) and plan.treatment not in x.names
+        if not forgets or cohort.absorbing is not None:
             return []
         rows = np.arange(periods.starts[1], len(decides))
         previous, weights = cohort.arm[periods.continues], (cohort.row_weights * decides)[rows]
