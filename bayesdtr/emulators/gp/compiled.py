@@ -172,8 +172,8 @@ class CompiledProcess:
         return prior, terms.sum(), residual, covariance, whitener, alpha
 
     @_on_first_use
-    def density(self) -> Callable[..., tuple[Floats, Floats]]:
-        """(theta, *data) -> the log posterior density, up to a constant, and its gradient."""
+    def density(self) -> Callable[..., tuple[Floats, ...]]:
+        """(theta, *data) -> what `condition` gives, and then the density's gradient."""
         prior, likelihood, residual, covariance, whitener, alpha = self._log_density
         # Given the normal density's own derivatives, PyTensor need not differentiate the Cholesky
         # factor, which halves the time both to compile and to run.
@@ -182,12 +182,12 @@ class CompiledProcess:
         slopes = dict(zip(self._values, found, strict=True))
         unused = {name: np.zeros(0 if HYPERPARAMETERS[name].dim else 1) for name in LATENT}
         gradient = pt.concatenate([(unused | slopes)[name].ravel() for name in self.names])
-        theta, outputs = self._in_theta([prior + likelihood, gradient])
+        theta, outputs = self._in_theta([prior + likelihood, alpha, whitener, gradient])
         return compile_pure([theta, *self._data.values()], outputs, _UNCHECKED)
 
     @_on_first_use
-    def condition(self) -> Callable[..., tuple[Floats, Floats, Floats]]:
-        """(theta, *data) -> the log posterior density, alpha (n,) and the whitener (n, n)."""
+    def condition(self) -> Callable[..., tuple[Floats, ...]]:
+        """(theta, *data) -> the log posterior density up to a constant, alpha and the whitener."""
         prior, likelihood, _, _, whitener, alpha = self._log_density
         theta, outputs = self._in_theta([prior + likelihood, alpha, whitener])
         return compile_pure([theta, *self._data.values()], outputs, _UNCHECKED)

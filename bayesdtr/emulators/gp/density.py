@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bayesdtr.emulators.gp.compiled import CompiledProcess
 
 _LOG_OF_NOTHING = -80.0  # added to a log variance, leaves none
+_FEW_POINTS = 50  # up to here, a needless gradient costs less than compiling a function without it
 
 
 class LogDensity:
@@ -114,11 +115,16 @@ class LogDensity:
         middle = np.full(size, center).tolist() if kind.dim else [float(center)]
         return middle, [spread if free else 0.0] * size
 
+    @property
+    def conditioner(self) -> Callable[..., tuple[Floats, ...]]:
+        """(theta, *arguments) -> first of all the log density, alpha and the whitener."""
+        return self.compiled.density if len(self.values) <= _FEW_POINTS else self.compiled.condition
+
     def compile_for_search(self) -> None:
         """Numba compiles at a function's first call; make those calls while progress is shown."""
         compiled, theta = self.compiled, self._center
         compiled.density(theta, *self.arguments)
-        compiled.condition(theta, *self.arguments)
+        self.conditioner(theta, *self.arguments)
         compiled.prior(theta[None], self.points, self.profile, self.points)
 
     def theta(self, positions: Floats) -> Floats:
@@ -126,7 +132,7 @@ class LogDensity:
 
     def with_gradient(self, position: Floats) -> tuple[float, Floats]:
         """The log posterior density and its gradient; -inf where it cannot be computed."""
-        value, by_theta = self.compiled.density(self.theta(position), *self.arguments)
+        value, _, _, by_theta = self.compiled.density(self.theta(position), *self.arguments)
         height, gradient = float(value), self._stretch.dot(by_theta)
         if math.isfinite(height + gradient.dot(gradient)):
             return height, gradient

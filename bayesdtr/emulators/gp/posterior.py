@@ -32,9 +32,9 @@ class Posterior:
     def condition(cls, density: LogDensity, thetas: Floats, weights: Floats) -> "Posterior":
         count = len(density.values)
         alphas, whiteners = np.empty((len(thetas), count)), np.empty((len(thetas), count, count))
-        condition = density.compiled.condition
+        condition = density.conditioner
         for draw in range(len(thetas)):
-            _, alphas[draw], whiteners[draw] = condition(thetas[draw], *density.arguments)
+            alphas[draw], whiteners[draw] = condition(thetas[draw], *density.arguments)[1:3]
         return cls(density, thetas, weights, alphas, whiteners)
 
     @classmethod

@@ -60,7 +60,7 @@ def update_particles(
 
 
 def _log_densities(density: LogDensity, positions: Floats) -> Floats:
-    condition, arguments = density.compiled.condition, density.arguments
+    condition, arguments = density.conditioner, density.arguments
     heights = np.array([condition(theta, *arguments)[0] for theta in density.theta(positions)])
     return np.where(np.isfinite(heights), heights, -1e300)
 
