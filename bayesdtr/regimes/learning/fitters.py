@@ -65,7 +65,7 @@ class TreeFitter:
     def variations(self, tree: Floats, effects: Effects) -> Iterator[Floats]:
         """The tree with one question moved, or with a last question about a trend."""
         orderings, _ = self.bins.orderings(effects.fitted, np.ones(effects.fitted.shape[1]))
-        asked = [(tree, node, tree[2 * node] - 1) for node in np.flatnonzero(tree[::2])]
+        asked = [(tree, int(node), int(tree[2 * node]) - 1) for node in np.flatnonzero(tree[::2])]
         for node, arms in self._last_questions(tree, 0):
             for column in effects.trends:
                 asked.append((each := tree.copy(), node, column))
@@ -101,7 +101,7 @@ class ScoreFitter:
         weighted sum of the leads."""
         members = self.members
         best = members.static(int(np.r_[0, leads @ weights].argmax()))
-        merit = earned(leads, members.assign(best)) @ weights
+        merit = float(earned(leads, members.assign(best)) @ weights)
         terms = np.flatnonzero(np.isin(self._owners, columns))
         values = members.term_values(terms)
         varies = np.ptp(values, axis=1) > 0
@@ -149,7 +149,7 @@ class ScoreFitter:
         it, to divide patients whose scores tie."""
         members, arms = self.members, np.arange(len(self.members.arms))
         used = members.used(score)
-        scores, raised = [score] if used.any() else [], arms if len(arms) > 2 else [1]
+        scores, raised = [score] if used.any() else [], arms if len(arms) > 2 else arms[1:]
         for column, arm, sign in itertools.product(effects.trends, raised, (-1, 1)):
             term = np.argmax(self._owners == column)
             if not used[column] and (scale := members.term_values(term[None]).std()):
