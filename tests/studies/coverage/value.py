@@ -3,7 +3,8 @@
     uv run python -m tests.studies.coverage.value [--data-sets 400] [--estimator dr] [mechanism ...]
 
 Each data set gets a grid search, and an evaluation of the regime at the centre of the family.
-With --emulator the search is `bd.optimize`. With --csv a study continues from what the file holds.
+With --emulator N the search is `bd.optimize`, by MAP and with N replicates. With --csv a study
+continues from what the file holds.
 """
 
 import argparse
@@ -23,17 +24,18 @@ REPLICATES, GRIDS = {"ipw": 500, "dr": 250}, {"ipw": 400, "dr": 64}
 CELL = ["estimator", "mechanism"]
 
 
-def intervals(name, estimator, index, emulator=False):
+def intervals(name, estimator, index, emulator=0):
     """A row for each quantity of one data set, with its interval and its true value."""
     mechanism = MECHANISMS[name]
     study = mechanism.study(mechanism.simulate(PATIENTS, np.random.default_rng([SEED, index])))
     options = {"estimator": estimator, "random_seed": index, "progressbar": False}
     options |= {"bootstrap": REPLICATES[estimator], "compute": bd.Compute(cores=1)}
-    result = (
-        bd.optimize(study, **options)
-        if emulator
-        else bd.grid_search(study, GRIDS[estimator], **options)
-    )
+    if emulator:
+        bootstrap = bd.Bootstrap(emulator, paths=10, report_steps=())
+        search = options | {"bootstrap": bootstrap, "emulator": bd.Emulator(inference="map")}
+        result = bd.optimize(study, **search)
+    else:
+        result = bd.grid_search(study, GRIDS[estimator], **options)
     centre = study.space.as_dict(study.space.from_unit(np.full((1, len(study.space)), 0.5))[0])
     table = result.summary()
     table.loc["evaluate"] = bd.evaluate(study, centre, **options).summary().iloc[0]
@@ -62,7 +64,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=400)
     parser.add_argument("--estimator", choices=list(REPLICATES), help="only this one's cells")
-    parser.add_argument("--emulator", action="store_true")
+    parser.add_argument("--emulator", type=int, default=0)
     parser.add_argument("--csv", type=Path, help="keep every interval in this file")
     parser.add_argument("mechanisms", nargs="*", default=list(MECHANISMS))
     given = parser.parse_args()
