@@ -127,7 +127,7 @@ class Result(RegimeResult):
         """A parameter's interval, with the values that the search cannot tell from its `ends`."""
         parameter, search = self.policy.space.parameters[name], self.idata["search"]
         if "cells" in self.idata and name in self.idata["cells"]:
-            values, lower, upper = self.idata["cells"][name].values
+            values, lower, upper = np.asarray(self.idata["cells"][name])
             first, last = values.searchsorted(ends[0], "right") - 1, values.searchsorted(ends[1])
             return np.array([lower[first], upper[last]])
         if "resolution" in search and isinstance(parameter, Real):
