@@ -76,6 +76,8 @@ class Table:
         column = self.frame[name]
         if isinstance(column.dtype, pd.CategoricalDtype):
             self._categoricals.add(name)
+            if isinstance(column.cat.categories, pd.IntervalIndex):  # as pd.cut gives them
+                column = column.cat.rename_categories(str)
         if stored_precision(column).itemsize < 8:
             column = pd.Series(as_shown(column), name=name)
         elif name in self._categoricals:

@@ -324,3 +324,8 @@ def test_new_patients_are_not_reordered_either():
 def test_a_rule_for_one_patient_is_told_of_np_where(rule):
     with pytest.raises(bd.InputError, match=r"^(?!.*any\(\)).*np\.where"):
         value(rule)
+
+
+def test_bands_from_pd_cut_are_categories():
+    data = trial().assign(band=lambda t: pd.cut(t["x"], [-99, 0, 99]))
+    assert value("band == '(0, 99]' and c < 9", data) == pytest.approx(value("x > c"))
