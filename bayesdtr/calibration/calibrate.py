@@ -102,7 +102,7 @@ def calibrate(
 
     >>> import bayesdtr as bd
     >>> def model(risk):
-    ...     return {"ill": 1 - (1 - risk) ** 10}
+    ...     return {"ill": 1 - (1 - risk) ** 10, "cost": 9000 * risk}
     >>> targets = {"ill": bd.targets.Binomial(150, n=500)}
     >>> result = bd.calibrate(model, {"risk": (0.01, 0.1)}, targets, budget=12, random_seed=1)
     >>> round(result.best["risk"], 3)

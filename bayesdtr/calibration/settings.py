@@ -15,6 +15,11 @@ class Block(Settings):
 
     By default, blocks share three quarters of the budget by their numbers of parameters. Give
     `runs` to fix a block's share, which also lets a checkpoint go on to a larger budget.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> plan = bd.RunPlan(blocks=[bd.Block(["onset"], ["incidence"], runs=20)])
     """
 
     parameters: Sequence[str]
@@ -45,6 +50,13 @@ class RunPlan(Settings):
         Runs chosen at a time. Set it to the number of workers to keep them busy.
     blocks
         `bd.Block`s to fit in order. What is left of the budget then moves all parameters together.
+
+    Examples
+    --------
+    After the example of `bd.calibrate`:
+
+    >>> plan = bd.RunPlan(batch=4)
+    >>> result = bd.calibrate(model, {"risk": (0.01, 0.1)}, targets, budget=12, plan=plan)
     """
 
     emulate: Annotated[str, OneOf("outputs", "loss")] = "outputs"
@@ -68,6 +80,11 @@ class Sampling(Settings):
     `noise` says what a stochastic model's randomness is. As a "realization" it is part of the
     world, as in an outbreak, and enters the likelihood. As "simulation" error it would vanish with
     more simulated people, and the posterior is that of the expected outputs.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> sampling = bd.Sampling(draws=2000, noise="simulation")
     """
 
     draws: Annotated[int, Range(100, 20_000)] = 1000

@@ -20,7 +20,14 @@ def sensitivity(
     figure: Canvas | None = None,
 ) -> Canvas:
     """The gain over each comparator (by default the last nine) as confounding grows. Ticks mark
-    the strengths of the measured covariates."""
+    the strengths of the measured covariates.
+
+    Examples
+    --------
+    After the example of `bd.sensitivity`:
+
+    >>> figure = bd.plots.sensitivity(analysis)
+    """
     require(result, Sensitivity, "the result of bd.sensitivity")
     names = chosen(list(result.lines()), comparators, "comparators")
     names = names[-_MOST_PANELS:] if comparators is None else names

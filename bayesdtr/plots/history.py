@@ -14,7 +14,14 @@ from bayesdtr.search.search import Search
 
 
 def progress(source: Result | Calibration | Search, *, figure: Canvas | None = None) -> Canvas:
-    """Each value in the order of evaluation, the best so far, and the improvement expected."""
+    """Each value in the order of evaluation, the best so far, and the improvement expected.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.progress(result)
+    """
     improvement, design = np.zeros(0), 0
     if isinstance(source, Search):
         values, direction = source.history["value"].to_numpy(), source.direction

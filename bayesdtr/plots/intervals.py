@@ -39,6 +39,12 @@ def values(
     """Each regime's value beside the comparators'. To compare them use `gains`, which is paired.
 
     A search keeps only the comparators' estimates, so there they have no interval.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.values(result)
     """
     require(result, Result | Evaluation, _RESULTS)
     if isinstance(result, Result):
@@ -65,6 +71,12 @@ def gains(
 
     For the result of `evaluate`, each regime's minus that of `reference`: a regime's label or a
     comparator, by default observed care.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.gains(result)
     """
     require(result, Result | Evaluation, _RESULTS)
     if isinstance(result, Evaluation):
@@ -88,6 +100,12 @@ def curves(
     """The event's cumulative incidence under each regime and comparator, with pointwise bands.
 
     A line is the estimate, but a recommendation's is its median, which is corrected for the search.
+
+    Examples
+    --------
+    After the example of `bd.Repeated`:
+
+    >>> figure = bd.plots.curves(bd.evaluate(study, bootstrap=20))
     """
     require(result, Result | Evaluation, _RESULTS)
     table, study = result.curves(ci_prob), result.about("study")
@@ -157,7 +175,14 @@ def _forest(
 def budget_curve(
     curve: BudgetCurve, *, ci_prob: float = 0.95, figure: Canvas | None = None
 ) -> Canvas:
-    """What the best regime within each budget is worth, with an interval for each budget alone."""
+    """What the best regime within each budget is worth, with an interval for each budget alone.
+
+    Examples
+    --------
+    After the example of `bd.budget_curve`:
+
+    >>> figure = bd.plots.budget_curve(curve)
+    """
     require(curve, BudgetCurve, "the result of bd.budget_curve")
     table = curve.summary(ci_prob)
     figure = canvas(figure, height=4.2)

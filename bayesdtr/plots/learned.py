@@ -30,7 +30,14 @@ _BARS = {True: ("C0", "In the recommended rule"), False: ("0.7", "Not in the rul
 
 def inclusion(result: Result, *, most: int = 15, figure: Canvas | None = None) -> Canvas:
     """The share of replicates whose rule uses each candidate, for the `most` used at each stage and
-    any others in the recommended rule."""
+    any others in the recommended rule.
+
+    Examples
+    --------
+    After the example of `bd.learn`:
+
+    >>> figure = bd.plots.inclusion(result)
+    """
     require(result, Result, _RESULT)
     require_count("most", most, 1, 200)
     table = most_used(result.inclusion(), most)
@@ -52,7 +59,14 @@ def inclusion(result: Result, *, most: int = 15, figure: Canvas | None = None) -
 
 
 def tree(result: Result, *, figure: Canvas | None = None) -> Canvas:
-    """The recommended rule of each stage that has a `Tree`, as its questions and their arms."""
+    """The recommended rule of each stage that has a `Tree`, as its questions and their arms.
+
+    Examples
+    --------
+    After the example of `bd.learn`:
+
+    >>> figure = bd.plots.tree(result)
+    """
     require(result, Result, _RESULT)
     forms = [stage["rule"] for stage in result.about("study")["stages"]]
     trees = {

@@ -34,6 +34,12 @@ def overlap(study: Study, *, figure: Canvas | None = None) -> Canvas:
     """At each stage, the probability of each arm among the patients who got it and the others.
 
     Of two arms only the second is drawn, since the first mirrors it.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.overlap(study)
     """
     require(study, Study, _STUDY)
     shown = [
@@ -65,7 +71,14 @@ def _shares(chances: Floats) -> Floats:
 
 
 def weights(study: Study, regime: Regimes = None, *, figure: Canvas | None = None) -> Canvas:
-    """The inverse probability weights of one regime's followers, before any truncation."""
+    """The inverse probability weights of one regime's followers, before any truncation.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.weights(study, result.regime)
+    """
     require(study, Study, _STUDY)
     followers, (points, _) = study.followers(regime), read_regimes(study.space, regime)
     inverse = study.support.follower_weights(study.history.assign(points))[followers]
@@ -90,6 +103,12 @@ def balance(
     """How far each covariate's mean among the weighted followers lies from everyone's.
 
     For a result's recommended regime, or for `regime` in a study.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.balance(result)
     """
     imbalance = _imbalance(source, regime)
     worst = abs(imbalance).max("stage")

@@ -136,12 +136,26 @@ def _histogram(ax: Axes, marginal: Marginal) -> None:
 
 
 def optimum(result: Drawn, parameters: Names = None, *, figure: Canvas | None = None) -> Canvas:
-    """The posterior of each parameter: of the best regime or policy, or of a calibrated model."""
+    """The posterior of each parameter: of the best regime or policy, or of a calibrated model.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.optimum(result)
+    """
     return histograms(result, _marginals(result, parameters), figure)
 
 
 def pairs(result: Drawn, parameters: Names = None, *, figure: Canvas | None = None) -> Canvas:
-    """The joint posterior of each pair of parameters, darker where it is more probable."""
+    """The joint posterior of each pair of parameters, darker where it is more probable.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.pairs(result)
+    """
     marginals = _marginals(result, parameters)
     if (count := len(marginals)) > MOST_PAIRED:
         raise InputError(
@@ -187,7 +201,14 @@ def optimum_by_step(
     ci_prob: float = 0.95,
     figure: Canvas | None = None,
 ) -> Canvas:
-    """The posterior of the optimum and of its apparent value, had the search stopped earlier."""
+    """The posterior of the optimum and of its apparent value, had the search stopped earlier.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.optimum_by_step(result)
+    """
     shown = {each.name: each.parameter for each in _marginals(result, parameters)}
     if not (isinstance(result, Result) and result.steps):
         raise InputError("Only bd.optimize takes steps. For this result use bd.plots.optimum.")

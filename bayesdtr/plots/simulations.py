@@ -37,6 +37,12 @@ def simulation(
         From `simulate_study`: one, or several of one mechanism by name, to set side by side.
     quantities
         Parameters' names, "height" (the apparent value at the optimum) or "regret"; by default all.
+
+    Examples
+    --------
+    After the example of `bd.simulate_study`:
+
+    >>> figure = bd.plots.simulation(result)
     """
     datasets = _datasets(results)
     first = next(iter(datasets.values()))

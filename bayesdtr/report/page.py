@@ -26,6 +26,12 @@ def write_report(
         `simulate_study`, `calibrate`, `cost_effectiveness`, `optimize_policy` or `load`.
     study
         The study that was analysed. It adds histograms of overlap, and of a search's weights.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> bd.write_report(result, "report.html", study=study, overwrite=True)
     """
     target = check_writable(path, overwrite=overwrite)
     page = as_html(_blocks(result, study), "page.html")
@@ -34,7 +40,14 @@ def write_report(
 
 
 def report_tables(result: Any) -> dict[str, pd.DataFrame]:
-    """Each table of the result's report, by its title, with its cells as the page words them."""
+    """Each table of the result's report, by its title, with its cells as the page words them.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> posterior = bd.report_tables(result)["Posterior"]
+    """
     tables: dict[str, pd.DataFrame] = {}
     for block in _blocks(result, None):
         if isinstance(block, Facts):

@@ -37,6 +37,12 @@ class Compute(Settings):
         A `dask.distributed.Client` or a `concurrent.futures` executor, in place of local processes.
     checkpoint
         A folder that keeps each finished piece, so that the same call resumes or extends the run.
+
+    Examples
+    --------
+    After the example of `bd.evaluate`:
+
+    >>> result = bd.grid_search(study, 7, compute=bd.Compute(cores=1, checkpoint="replicates"))
     """
 
     cores: Annotated[int, Range(1, 1024)] | None = None

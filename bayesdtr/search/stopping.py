@@ -15,6 +15,12 @@ class Stopping(Settings):
 
     There is a plateau once the largest expected improvement has been below `plateau` times the SD
     of the values for `patience` steps in a row.
+
+    Examples
+    --------
+    After the example of `bd.evaluate`:
+
+    >>> result = bd.optimize(study, steps=bd.Stopping(10, plateau=0.5), bootstrap=0)
     """
 
     steps: Annotated[int, Range(0, MAX_POINTS)] = 25

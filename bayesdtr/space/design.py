@@ -23,6 +23,12 @@ class Design(Settings):
 
     A grid has as many evenly spaced values of each parameter, bounds included, as keep it within
     `points`, and at least two.
+
+    Examples
+    --------
+    After the example of `bd.evaluate`:
+
+    >>> result = bd.optimize(study, design=bd.Design(points=8), steps=5, bootstrap=0)
     """
 
     kind: Annotated[str, OneOf("sobol", "latin_hypercube", "grid")] = "sobol"

@@ -61,6 +61,11 @@ class Real:
     Only calibration uses `prior`: `pm.Beta.dist(2, 8)`, or the same as plain data,
     `{"distribution": "Beta", "alpha": 2, "beta": 8}`. It is for the number itself, and is truncated
     to the bounds. The default is uniform on the scale searched.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> parameters = {"rate": bd.Real(0.001, 0.1, log=True)}
     """
 
     low: float
@@ -104,7 +109,13 @@ class Real:
 
 @dataclass(frozen=True)
 class Integer:
-    """A whole number from `low` to `high`, both included."""
+    """A whole number from `low` to `high`, both included.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> parameters = {"years between screens": bd.Integer(1, 5)}
+    """
 
     low: int
     high: int
@@ -136,7 +147,13 @@ class Integer:
 
 @dataclass(frozen=True, init=False)
 class Choice:
-    """One of a few unordered options: text, numbers or booleans."""
+    """One of a few unordered options: text, numbers or booleans.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> parameters = {"drug": bd.Choice(["didanosine", "zalcitabine"])}
+    """
 
     options: tuple[Any, ...]
 

@@ -42,7 +42,14 @@ type Constraint = str | Callable[..., Any]
 @dataclass(frozen=True)
 class Uncertain:
     """An input that is drawn from its `prior` and never calibrated, such as a utility or a price.
-    The prior takes any form that a parameter can, other than a fixed number."""
+    The prior takes any form that a parameter can, other than a fixed number.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> from scipy import stats
+    >>> parameters = {"risk": (0.01, 0.1), "price": bd.Uncertain(stats.gamma(100, scale=5))}
+    """
 
     prior: Any
 

@@ -26,6 +26,14 @@ class Program:
     The program prints a JSON object, or lines such as `survival = 0.98 0.93`, among whatever else
     it prints. If the command has `{output}`, it writes them to that file instead. Spaces, or commas
     with spaces, separate numbers; a comma that could be part of one, as in `35,040`, is refused.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> import sys
+    >>> program = bd.Program([sys.executable, "-c", "print('y =', 2 * {p})"])
+    >>> program(p=0.25)
+    {'y': 0.5}
     """
 
     def __init__(

@@ -17,6 +17,11 @@ class Custom(Target):
     """`log_likelihood(observed, predicted)` gives the log density of each observed value, given the
     model's output for it. Both are flat arrays without the gaps, and `predicted` may have further
     axes in front, as SciPy's `logpdf` functions allow.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.Custom([0.3], lambda seen, predicted: -abs(seen - predicted) / 0.1)
     """
 
     def __init__(self, observed: Any, log_likelihood: Callable[..., Any]) -> None:

@@ -109,6 +109,11 @@ class NegativeBinomial(Dispersed, Poisson):
 
     `dispersion` is a number, or a prior to estimate it under. By default that is log-normal, with
     95% of its mass from 0.5 to 190.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.NegativeBinomial([12, 30, 18], dispersion=5)
     """
 
     setting, _default = "dispersion", (10.0, 1.5)
@@ -129,6 +134,11 @@ class BetaBinomial(Dispersed, Binomial):
 
     `concentration` is a number, or a prior to estimate it under. By default that is log-normal,
     with 95% of its mass from 2.6 to 950.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.BetaBinomial([12, 30], n=[100, 120], concentration=50)
     """
 
     setting, _default = "concentration", (50.0, 1.5)
@@ -151,6 +161,11 @@ class LogNormal(Dispersed):
 
     `sigma` is a number, or a prior to estimate it under. By default that is log-normal, with 95% of
     its mass from 0.03 to 1.4.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.LogNormal([1200, 3400], sigma=0.2)
     """
 
     setting, _default, _power = "sigma", (0.2, 1.0), 2.0

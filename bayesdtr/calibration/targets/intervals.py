@@ -25,6 +25,11 @@ class Estimate(Target):
 
     The likelihood is normal on `scale` ("linear", "log" as for a ratio, or "logit"). Each side has
     the SD that puts its limit where it was reported, so the interval need not be symmetric.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.Estimate(0.75, 0.6, 0.94, scale="log")  # a hazard ratio
     """
 
     def __init__(
@@ -62,7 +67,13 @@ class Estimate(Target):
 
 
 class Range(Target):
-    """Every value from `lower` to `upper` fits equally well, and none beyond them does."""
+    """Every value from `lower` to `upper` fits equally well, and none beyond them does.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.Range(0.1, 0.2)
+    """
 
     quadratic = False
 

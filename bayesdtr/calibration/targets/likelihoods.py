@@ -144,6 +144,11 @@ class Normal(Target):
     """Estimates with independent normal errors. The model returns their expected values.
 
     `discrepancy` is the SD by which even the best parameters may miss the truth, in the same units.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.Normal([0.9, 0.8], se=0.02)  # survival at two times
     """
 
     def __init__(self, observed: Any, se: Any, *, discrepancy: Any = 0.0) -> None:
@@ -153,7 +158,13 @@ class Normal(Target):
 
 
 class MultivariateNormal(Target):
-    """Estimates with covariance `cov`, such as the points of one survival curve."""
+    """Estimates with covariance `cov`, such as the points of one survival curve.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.MultivariateNormal([0.9, 0.8], cov=[[4e-4, 2e-4], [2e-4, 4e-4]])
+    """
 
     def __init__(self, observed: Any, cov: Any, *, discrepancy: Any = 0.0) -> None:
         super().__init__("observed", observed)
@@ -240,7 +251,13 @@ class _Counts(Target):
 
 class Poisson(_Counts):
     """Counts over an `exposure`, such as person-years. The model returns rates for each unit of it,
-    which with the default exposure are expected counts. `discrepancy` is an SD of the rate."""
+    which with the default exposure are expected counts. `discrepancy` is an SD of the rate.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.Poisson(42, exposure=10_000)  # the model gives the rate
+    """
 
     def __init__(self, counts: Any, exposure: Any = 1.0, *, discrepancy: Any = 0.0) -> None:
         super().__init__("counts", counts)
@@ -252,7 +269,13 @@ class Poisson(_Counts):
 
 class Binomial(_Counts):
     """`events` among `n` people. The model returns probabilities, and `discrepancy` is an SD
-    of them."""
+    of them.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.Binomial(150, n=500)  # the model gives the probability
+    """
 
     def __init__(self, events: Any, n: Any, *, discrepancy: Any = 0.0) -> None:
         super().__init__("events", events)
@@ -282,7 +305,13 @@ class Binomial(_Counts):
 
 class Multinomial(_Counts):
     """`counts` in exclusive categories, such as stages; a table holds one sample in each row. The
-    model returns the categories' probabilities, and `discrepancy` is an SD of them."""
+    model returns the categories' probabilities, and `discrepancy` is an SD of them.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.Multinomial([60, 30, 10])  # the model gives three shares
+    """
 
     def __init__(self, counts: Any, *, discrepancy: Any = 0.0) -> None:
         super().__init__("counts", counts)
@@ -324,6 +353,11 @@ class Distance(Target):
     """The sum of `weight` times the "squared" or "absolute" difference from `observed`.
 
     It is no likelihood, so a calibration with it gives near-optimal sets and no posterior.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> target = bd.targets.Distance([0.9, 0.8], weight=100)
     """
 
     has_likelihood = False

@@ -23,6 +23,11 @@ class Nuts(Settings):
 
     With `reweight`, a search carries its draws from one step to the next by importance sampling,
     and runs NUTS again only when their effective sample size cannot be kept at 100 or more.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> emulator = bd.Emulator(nuts=bd.Nuts(draws=1000, target_accept=0.95))
     """
 
     draws: Annotated[int, Range(10, 100_000)] = 500

@@ -31,7 +31,14 @@ def _mark_threshold(ax: Axes, analysis: CostEffectiveness) -> None:
 def cost_effectiveness_plane(
     analysis: CostEffectiveness, *, figure: Canvas | None = None
 ) -> Canvas:
-    """Draws and means of each strategy's increments over the cheapest, and the frontier."""
+    """Draws and means of each strategy's increments over the cheapest, and the frontier.
+
+    Examples
+    --------
+    After the example of `bd.cost_effectiveness`:
+
+    >>> figure = bd.plots.cost_effectiveness_plane(analysis)
+    """
     figure, ax = _panel(analysis, figure)
     table = analysis.frontier()
     cheapest = table.index[0]
@@ -52,7 +59,14 @@ def cost_effectiveness_plane(
 def acceptability(
     analysis: CostEffectiveness, thresholds: Any = None, *, figure: Canvas | None = None
 ) -> Canvas:
-    """Each strategy's probability of being best. A band marks the one that is best on average."""
+    """Each strategy's probability of being best. A band marks the one that is best on average.
+
+    Examples
+    --------
+    After the example of `bd.cost_effectiveness`:
+
+    >>> figure = bd.plots.acceptability(analysis)
+    """
     figure, ax = _panel(analysis, figure)
     table = analysis.acceptability(thresholds).sort_index()
     best = np.array([analysis.best(x) for x in table.index])
@@ -73,7 +87,14 @@ def value_of_information(
     *,
     figure: Canvas | None = None,
 ) -> Canvas:
-    """EVPI, and the EVPPI of each of `inputs`: a name, or a list of names to learn together."""
+    """EVPI, and the EVPPI of each of `inputs`: a name, or a list of names to learn together.
+
+    Examples
+    --------
+    After the example of `bd.cost_effectiveness`:
+
+    >>> figure = bd.plots.value_of_information(analysis)
+    """
     figure, ax = _panel(analysis, figure)
     thresholds = analysis.acceptability(thresholds).index.sort_values()
     ax.plot(analysis.evpi(thresholds), color=ink(), label="Everything (EVPI)")

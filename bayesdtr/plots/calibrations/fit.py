@@ -37,6 +37,12 @@ def target_fit(
     """Each target with its interval, beside the best set's output and the range over all sets.
 
     With `standardized`, outputs are drawn as differences from the target, in its standard errors.
+
+    Examples
+    --------
+    After the example of `bd.calibrate`:
+
+    >>> figure = bd.plots.target_fit(result)
     """
     require(result, Calibration, "the result of bd.calibrate")
     table, names = result.fit(ci_prob), _few([*result.settings["targets"]], targets, "targets")
@@ -90,7 +96,14 @@ def _one_target(ax: Axes, rows: pd.DataFrame, level: str, sets: str) -> None:
 def decision_outputs(
     result: Calibration, outputs: Names = None, *, figure: Canvas | None = None
 ) -> Canvas:
-    """How each output of one number that has no target varies over the sets that fit."""
+    """How each output of one number that has no target varies over the sets that fit.
+
+    Examples
+    --------
+    After the example of `bd.calibrate`:
+
+    >>> figure = bd.plots.decision_outputs(result)
+    """
     require(result, Calibration, "the result of bd.calibrate")
     if not (known := result.scalar_outputs):
         raise InputError("The model returned no output of one number without a target. Add one.")
@@ -108,6 +121,12 @@ def validation(
     """Each run's error when the other runs predict it, in the SDs that the emulators claim.
 
     About 95% of the dots should lie in the band, with no trend across it.
+
+    Examples
+    --------
+    After the example of `bd.calibrate`:
+
+    >>> figure = bd.plots.validation(result)
     """
     require(result, Calibration, "the result of bd.calibrate")
     tables = dict(iter(result.validation().groupby("output", sort=False)))

@@ -59,6 +59,12 @@ def surface_3d(
     """A still perspective view. Turn it with `figure.axes[0].view_init(elev, azim)`.
 
     Arguments are as for `surface`.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.surface_3d(result)
     """
     view, figure = _pair(source, estimator, parameters, at, resolution), canvas(figure)
     ax: Any = figure.add_subplot(projection="3d", computed_zorder=False)
@@ -88,7 +94,14 @@ def rotatable_surface(
     resolution: int | None = None,
 ) -> "go.Figure":
     """A Plotly figure to turn with the mouse, in a notebook or in the page that its
-    `write_html(path)` saves. Neither needs a network. Arguments are as for `surface`."""
+    `write_html(path)` saves. Neither needs a network. Arguments are as for `surface`.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.rotatable_surface(result)
+    """
     import plotly.graph_objects as go
 
     view, figure = _pair(source, estimator, parameters, at, resolution), go.Figure()

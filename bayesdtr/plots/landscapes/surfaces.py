@@ -58,6 +58,12 @@ def surface(
         Points along each axis.
     figure
         A Figure or SubFigure to draw in.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.surface(result)
     """
     interval_levels(ci_prob)
     check_estimator(estimator, source, compare)
@@ -95,7 +101,14 @@ def uncertainty(
     resolution: int | None = None,
     figure: Canvas | None = None,
 ) -> Canvas:
-    """The emulator's posterior SD, which more steps shrink. Arguments are as for `surface`."""
+    """The emulator's posterior SD, which more steps shrink. Arguments are as for `surface`.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.uncertainty(result)
+    """
     spread = _spread(source, "sd", "Emulator uncertainty", "Posterior SD")
     return draw(spread.view(parameters, at, resolution), figure)
 
@@ -108,7 +121,14 @@ def noise(
     resolution: int | None = None,
     figure: Canvas | None = None,
 ) -> Canvas:
-    """The fitted SD of values about the emulator's surface. Arguments are as for `surface`."""
+    """The fitted SD of values about the emulator's surface. Arguments are as for `surface`.
+
+    Examples
+    --------
+    After the example of `bd.optimize`:
+
+    >>> figure = bd.plots.noise(result)
+    """
     spread = _spread(source, "noise_sd", "Fitted noise", "Noise SD")
     return draw(spread.view(parameters, at, resolution), figure)
 
@@ -136,7 +156,14 @@ def estimated_surfaces(
     random_seed: RandomSeed = None,
     figure: Canvas | None = None,
 ) -> Canvas:
-    """The estimates of many simulated data sets around the true value, along each parameter."""
+    """The estimates of many simulated data sets around the true value, along each parameter.
+
+    Examples
+    --------
+    After the example of `bd.simulate_study`:
+
+    >>> figure = bd.plots.estimated_surfaces(mechanism, data_sets=5)
+    """
     require(mechanism, Mechanism, "a bd.Mechanism")
     require_count("patients", patients, 2, 10_000_000)
     require_count("data_sets", data_sets, 1, 1000)

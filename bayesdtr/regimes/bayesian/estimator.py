@@ -56,6 +56,17 @@ class BayesianGFormula(Estimator):
     simulations
         The fewest patients to simulate in each draw. By default, enough to keep their noise to a
         tenth of the posterior variance, up to 32 for each observed patient.
+
+    Examples
+    --------
+    After the example of `bd.evaluate`:
+
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     b, arms = pm.Normal("b", [400, 0], [100, 50]), pm.Data("arms", trial["arms"])
+    ...     _ = pm.Normal("cd420", b[0] + b[1] * (arms - 1), 150, observed=trial["cd420"])
+    ...     idata = pm.sample(chains=2, cores=1, random_seed=1, progressbar=False)
+    >>> result = bd.grid_search(study, 7, estimator=bd.BayesianGFormula(model, idata))
     """
 
     model: Any

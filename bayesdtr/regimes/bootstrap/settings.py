@@ -30,6 +30,12 @@ class Bootstrap(Settings):
         How each replicate's emulator is fitted: "map", "nuts" or "mle".
     report_steps
         Earlier steps at which to draw paths too, for `result.summary(step=...)`.
+
+    Examples
+    --------
+    After the example of `bd.evaluate`:
+
+    >>> result = bd.optimize(study, bootstrap=bd.Bootstrap(20, paths=50))
     """
 
     replicates: Annotated[int, Range(0, MAX_REPLICATES)] = 500

@@ -98,6 +98,11 @@ class CrossFitting(Settings):
         Each holds whole clusters, and as even a share as it can of each sequence of arms.
     random_seed
         Of the split, and of every learner or splitter, however nested, without a `random_state`.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> cross_fitting = bd.CrossFitting(folds=10)  # for a study's cross_fitting=
     """
 
     folds: Annotated[int, Range(2, MAX_FOLDS)] = 5

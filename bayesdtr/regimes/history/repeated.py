@@ -26,6 +26,12 @@ class Grace(Settings):
     timing
         In between, patients start as they would have ("natural"), or with probability
         1 / (periods left + 1) ("uniform").
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> start = bd.Stage("treated", rule="cd4 < cutoff", propensity="cd4")
+    >>> decision = bd.Repeated(start, absorbing=1, grace=bd.Grace(6))
     """
 
     periods: GracePeriods

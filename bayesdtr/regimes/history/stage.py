@@ -44,7 +44,8 @@ def _by_arm(setting: str, given: Mapping[Any, Any]) -> dict[Any, Any]:
 class Known(Settings):
     """Randomization probabilities by arm: each a number, a column or an expression of columns.
 
-    >>> Known({"drug": 2 / 3, "placebo": 1 / 3}).probabilities["placebo"]
+    >>> import bayesdtr as bd
+    >>> bd.Known({"drug": 2 / 3, "placebo": 1 / 3}).probabilities["placebo"]
     0.3333333333333333
     """
 
@@ -68,7 +69,8 @@ class Dose(Settings):
         The lowest and highest dose that a rule may give; any other becomes the nearer limit. By
         default they are the extremes in the data, and a dose beyond them counts as unsupported.
 
-    >>> Dose("weight + age", limits=(0, 10)).describe()
+    >>> import bayesdtr as bd
+    >>> bd.Dose("weight + age", limits=(0, 10)).describe()
     'a dose from 0 to 10, given weight + age'
     """
 

@@ -47,6 +47,11 @@ class CarryForward(Settings):
     """In a long table, fill each empty cell of `columns` with the patient's last measurement.
 
     A column `x` brings the covariate `x_age`, the time since that measurement.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> missing = [bd.CarryForward(["cd4"]), bd.Impute()]  # for a study's missing=
     """
 
     columns: Sequence[str]

@@ -71,6 +71,12 @@ class ArmShare(_Bounded):
     stage
         The stage or period, counted from 1. By default, patients who get the arm at any stage
         count once.
+
+    Examples
+    --------
+    After the example of `bd.evaluate`:
+
+    >>> result = bd.grid_search(study, 7, constraints=[bd.ArmShare(1, at_most=0.3)])
     """
 
     arm: Label
@@ -172,6 +178,13 @@ class SecondOutcome(_Bounded):
     outcome_model
         A formula or learner for this outcome, or a list of one per stage; by default, penalized
         splines. The stages' own outcome models are for the main outcome only.
+
+    Examples
+    --------
+    After the example of `bd.evaluate`:
+
+    >>> limit = bd.SecondOutcome("cd820", at_most=1000)
+    >>> result = bd.grid_search(study, 7, constraints=[limit], bootstrap=20)
     """
 
     outcome: Outcome

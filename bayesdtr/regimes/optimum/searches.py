@@ -89,11 +89,11 @@ def optimize(
     --------
     >>> import bayesdtr as bd
     >>> trial = bd.datasets.actg175().query("arms in (1, 2)")
-    >>> stage = bd.Stage("arms", rule="1 if age > cutoff else 2", propensity="cd40 + wtkg")
-    >>> study = bd.Study(trial, "cd420", [stage], {"cutoff": (20, 50)})
+    >>> stage = bd.Stage("arms", rule="2 if wtkg > weight and cd40 > cd4 else 1", propensity="cd40")
+    >>> study = bd.Study(trial, "cd420", [stage], {"weight": (50, 100), "cd4": (200, 600)})
     >>> result = bd.optimize(study, bootstrap=20, random_seed=1)  # 500 replicates for a report
     >>> list(result.regime)
-    ['cutoff']
+    ['weight', 'cd4']
     >>> value = result.summary().loc["value", ["median", "lower", "upper"]]
     """
     trust = float(conformed("trust", Share, trust))

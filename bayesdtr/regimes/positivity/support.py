@@ -50,6 +50,12 @@ class SupportLimits(Settings):
         get, which includes an arm whose probability for them is below `rare_probability`.
     min_mean_weight
         Its mean unnormalized weight, 1 in expectation, may not fall below this by more than chance.
+
+    Examples
+    --------
+    After the example of `bd.evaluate`:
+
+    >>> result = bd.grid_search(study, 7, constraints=[bd.SupportLimits(min_followers=50)])
     """
 
     min_followers: Annotated[float, Range(0)] = 10

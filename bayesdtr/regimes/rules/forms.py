@@ -38,6 +38,11 @@ class Tree(_Form):
         Up to 200 numbers or categories that are known before the decision.
     depth
         The most questions that a patient is asked, from 1 to 3.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> stage = bd.Stage("arms", rule=bd.Tree(["age", "cd40", "wtkg"]), propensity="1")
     """
 
     depth: Annotated[int, Range(1, 3)] = 2
@@ -51,6 +56,11 @@ class LinearScore(_Form):
     ----------
     columns
         Up to 200 numbers or categories that are known before the decision.
+
+    Examples
+    --------
+    >>> import bayesdtr as bd
+    >>> stage = bd.Stage("arms", rule=bd.LinearScore(["age", "cd40"]), propensity="1")
     """
 
 
