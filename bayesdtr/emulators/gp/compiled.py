@@ -168,7 +168,7 @@ class CompiledProcess:
         model = self._model
         observed = model.replace_rvs_by_values([self._residual, self._covariance])
         prior, residual, covariance = rewrite_pregrad([model.logp(vars=model.free_RVs), *observed])
-        terms, alpha, whitener = NormalDensity()(residual, covariance)
+        terms, alpha, whitener = NormalDensity().make_node(residual, covariance).outputs
         return prior, terms.sum(), residual, covariance, whitener, alpha
 
     @_on_first_use
