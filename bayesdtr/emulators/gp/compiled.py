@@ -169,7 +169,7 @@ class CompiledProcess:
         observed = model.replace_rvs_by_values([self._residual, self._covariance])
         prior, residual, covariance = rewrite_pregrad([model.logp(vars=model.free_RVs), *observed])
         terms, alpha, whitener = NormalDensity().make_node(residual, covariance).outputs
-        return prior, terms.sum(), residual, covariance, whitener, alpha
+        return prior, pt.sum(terms), residual, covariance, whitener, alpha
 
     @_on_first_use
     def density(self) -> Callable[..., tuple[Floats, ...]]:
