@@ -44,13 +44,14 @@ class Intervals:
         limits = bounds or _signs(history.outcome, rows)
         rows = _centred(rows, replicates).clip(*limits)
         drawn = slice(1, 1 + replicates)
+        borrows = prepared.weights_followers and len(rows) > drawn.stop
         prior = _UnseenFollowers(prepared.support, bounds, replicates, seed)
         for draws, weights in zip(np.moveaxis(rows[drawn], 0, -1), followers, strict=True):
             if not weights.any():
                 continue
             if bounds or not np.ptp(history.outcome[weights > 0]):
                 draws[:] = prior.at_extremes(draws, weights)
-            elif len(rows) > drawn.stop and _treated_alike(history, weights > 0):
+            elif borrows and _treated_alike(history, weights > 0):
                 draws += prior.pull(weights, None if care is None else draws - care[drawn])
         return cls(method, rows, limits)
 

@@ -148,6 +148,7 @@ class Prepared(ABC):
 
     is_posterior = False  # if so, its replicates are posterior draws, and are reported as they are
     jackknifed = True
+    weights_followers = True  # a g-formula does not: its models speak for unseen patients
 
     def __init__(self, support: Support) -> None:
         self.support, self.nuisance, self.history = support, support.nuisance, support.history

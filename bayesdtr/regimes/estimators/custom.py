@@ -46,6 +46,7 @@ class _Prepared(Prepared):
         self.inner, self.uses_weights = inner, False  # until it has been seen to
         self.is_posterior = getattr(inner, "is_posterior", False)
         self.jackknifed = getattr(inner, "jackknifed", True)
+        self.weights_followers = getattr(inner, "weights_followers", True)
 
     def bounds(self, values: Floats) -> tuple[float, float] | None:
         """The outcome's, unless a value beyond them shows that it estimates something else."""

@@ -99,6 +99,7 @@ class PreparedPeriodRegressions(Prepared):
     ) -> None:
         super().__init__(support)
         self.augmented, self.max_weight, self.jackknifed = augmented, max_weight, jackknifed
+        self.weights_followers = augmented
         self.models = PooledOutcomeModels(self.nuisance)
 
     def refit(self, replicates: Replicates) -> "_RegressionSurface":

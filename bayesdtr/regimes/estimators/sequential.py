@@ -120,6 +120,7 @@ class PreparedRegressions(Prepared):
         self.restricted = fit_on == "family" and outsiders
         self.models = OutcomeModels(self.nuisance, family_only=self.restricted)
         self.jackknifed = augmented is None or augmented.leverage
+        self.weights_followers = augmented is not None
         parameters = self.history.space.parameters.values()
         self.low = np.array([parameter.low for parameter in parameters])
         self.high = np.array([parameter.high for parameter in parameters])

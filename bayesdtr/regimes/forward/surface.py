@@ -14,6 +14,8 @@ from bayesdtr.runtime.errors import InputError
 
 
 class PreparedSimulation(Prepared):
+    weights_followers = False
+
     def __init__(self, support: Support, simulation: Simulation, copies: int) -> None:
         super().__init__(support)
         self.simulation, self.copies = simulation, copies

@@ -57,6 +57,7 @@ class Pooled(Prepared):
         super().__init__(parts[0].support)
         self.parts = parts
         self.is_posterior, self.jackknifed = parts[0].is_posterior, parts[0].jackknifed
+        self.weights_followers = parts[0].weights_followers
 
     def bounds(self, values: Floats) -> tuple[float, float] | None:
         return self.parts[0].bounds(values)
