@@ -31,7 +31,7 @@ from bayesdtr.plots.limits import MOST_PAIRED
 from bayesdtr.plots.words import interval_label
 from bayesdtr.regimes.optimum.result import Result
 from bayesdtr.runtime.arrays import Floats
-from bayesdtr.runtime.draws import interval_levels
+from bayesdtr.runtime.draws import SUMMARY_COLUMNS
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.space.parameters import Choice, Parameter, Real
 
@@ -213,6 +213,7 @@ def optimum_by_step(
     if not (isinstance(result, Result) and result.steps):
         raise InputError("Only bd.optimize takes steps. For this result use bd.plots.optimum.")
     figure, axes = panels(figure, len(shown) + 1)
+    tables = [result.summary(ci_prob, step=step) for step in result.steps]
     for ax, name in zip(axes, [*shown, "apparent_value"], strict=True):
         draws = result.idata["by_step"][name].transpose(..., "step").values
         draws, parameter = draws.reshape(-1, len(result.steps)), shown.get(name)
@@ -222,7 +223,7 @@ def optimum_by_step(
                 ax.lines[-1].set_label(text(f"Option {option}"))
             ax.set(ylabel=text(f"Probability of {name}", 22), ylim=(-0.05, 1.05))
         else:
-            median, lower, upper = np.quantile(draws, interval_levels(ci_prob), axis=0)
+            median, lower, upper = np.transpose([x.loc[name, SUMMARY_COLUMNS[:3]] for x in tables])
             ax.vlines(result.steps, lower, upper, color="C0", label=interval_label(ci_prob))
             ax.plot(result.steps, median, "o", color="C0", label="Median")
             if parameter:
