@@ -57,40 +57,40 @@ nav:
           - Choose an estimator and a search: how-to/choose.md
           - Plan a study's size: how-to/study-size.md
       - Describe the data:
-          - Read a data file: data-files.md
-          - Describe a study: studies.md
-          - Use a survival outcome: survival.md
-          - Follow a cohort over time: cohorts.md
-          - Give a continuous dose: doses.md
-          - Fill in missing covariates: missing.md
-          - Use machine-learned models: learners.md
-          - Use your own Bayesian model: bayesian.md
+          - Read a data file: how-to/data/data-files.md
+          - Describe a study: how-to/data/studies.md
+          - Use a survival outcome: how-to/data/survival.md
+          - Follow a cohort over time: how-to/data/cohorts.md
+          - Give a continuous dose: how-to/data/doses.md
+          - Fill in missing covariates: how-to/data/missing.md
+          - Use machine-learned models: how-to/data/learners.md
+          - Use your own Bayesian model: how-to/data/bayesian.md
       - Analyse:
-          - Find the best regime: optimizing.md
-          - Learn a rule's form: learning.md
-          - Keep to a constraint or budget: constraints.md
-          - Compare and validate: comparisons.md
-          - Probe unmeasured confounding: sensitivity.md
-          - Calibrate a disease model: calibration.md
-          - Bring or make runs by hand: calibration-runs.md
-          - Choose a strategy or a policy: decisions.md
-          - Search any function: search.md
+          - Find the best regime: how-to/analysis/optimizing.md
+          - Learn a rule's form: how-to/analysis/learning.md
+          - Keep to a constraint or budget: how-to/analysis/constraints.md
+          - Compare and validate: how-to/analysis/comparisons.md
+          - Probe unmeasured confounding: how-to/analysis/sensitivity.md
+          - Calibrate a disease model: how-to/analysis/calibration.md
+          - Bring or make runs by hand: how-to/analysis/calibration-runs.md
+          - Choose a strategy or a policy: how-to/analysis/decisions.md
+          - Search any function: how-to/analysis/search.md
       - Run and report:
-          - Use many cores or a cluster: computing.md
-          - Draw plots and reports: plots.md
+          - Use many cores or a cluster: how-to/running/computing.md
+          - Draw plots and reports: how-to/running/plots.md
           - Write up an analysis: how-to/write-up.md
   - Methods:
       - Overview: methods/overview.md
-      - Estimators: estimators.md
-      - Intervals: intervals.md
-      - Emulators: emulators.md
-      - Simulation studies: simulations.md
-      - The case study: case-study.md
+      - Estimators: methods/estimators.md
+      - Intervals: methods/intervals.md
+      - Emulators: methods/emulators.md
+      - Simulation studies: methods/simulations.md
+      - The case study: methods/case-study.md
       - The paper: paper.md
   - Reference:
       - Glossary: reference/glossary.md
-      - API: api.md
-      - Command line: command-line.md
+      - API: reference/api.md
+      - Command line: reference/command-line.md
       - Benchmarks: benchmarks.md
-      - Calibration benchmarks: calibration-benchmarks.md
+      - Calibration benchmarks: reference/calibration-benchmarks.md
       - Architecture: architecture.md

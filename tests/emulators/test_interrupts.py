@@ -9,6 +9,7 @@ import bayesdtr as bd
 
 
 def test_ctrl_c_during_nuts_is_an_interrupt_and_stops_the_sampler(sample, nuts_fit):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt) as _holds_the_sampler:
         bd.Emulator(nuts=bd.Nuts(draws=100_000)).fit(*sample, random_seed=1)

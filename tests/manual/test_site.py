@@ -25,7 +25,8 @@ def public_names():
 
 
 def documented_names():
-    return re.findall(r"^::: bayesdtr\.(\S+)", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    page = (ROOT / "docs/reference/api.md").read_text("utf-8")
+    return re.findall(r"^::: bayesdtr\.(\S+)", page, re.M)
 
 
 def test_the_reference_has_every_public_name_once():
@@ -53,5 +54,5 @@ def test_the_site_builds(tmp_path):
     command = [sys.executable, "-m", "zensical", "build", "--strict"]
     build = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert build.returncode == 0, build.stdout + build.stderr
-    reference = (tmp_path / "site/api.html").read_text("utf-8")
+    reference = (tmp_path / "site/reference/api.html").read_text("utf-8")
     assert [name for name in documented_names() if f'id="bayesdtr.{name}"' not in reference] == []

@@ -35,7 +35,7 @@ _ENDS = ["lower", "upper"]
 class Result(RegimeResult):
     """The recommended regime, and the posterior around it.
 
-    `idata` is a DataTree for ArviZ; docs/optimizing.md lists its groups. `emulator` is the fit
+    `idata` is a DataTree for ArviZ; the manual lists its groups. `emulator` is the fit
     to the observed data, or None for a grid or a structural model. It holds no patient's data.
     """
 

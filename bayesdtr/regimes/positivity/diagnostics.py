@@ -28,7 +28,7 @@ _MOST_NOTICES = 5
 
 
 def diagnose(support: Support, regimes: Floats, *, max_weight: float | None = None) -> xr.Dataset:
-    """Diagnostics along the dimension `regime`; docs/estimators.md defines each variable."""
+    """Diagnostics along the dimension `regime`; the manual defines each variable."""
     conformed("max_weight", MaxWeight, max_weight)
     history = support.history
     covariates = Covariates(history)

@@ -16,7 +16,7 @@ type Measure = tuple[float, float, int]  # estimate, Monte Carlo error, data set
 
 
 class SimulationResult(BaseResult):
-    """`dataset` has a row for each data set; docs/simulations.md lists its variables."""
+    """`dataset` has a row for each data set; docs/methods/simulations.md lists its variables."""
 
     kind = "simulation"
     _required = ("regret", "refusal")
