@@ -185,3 +185,8 @@ def test_a_treatment_model_that_forgets_the_previous_treatment_gets_a_notice(pro
     stopping = study(DATA.assign(a=switches % 2), absorbing=None, propensity=propensity)
     notices = stopping.estimate(REGIMES, "ipw").attrs["notices"]
     assert any("Add C(lag(a))" in notice for notice in notices) == told
+
+
+def test_an_idle_second_variable_in_the_rule_leaves_the_values_as_they_were():
+    both = study(DATA, "x < threshold or cummin(x) < -99").estimate(REGIMES, "gformula")
+    np.testing.assert_allclose(both, study().estimate(REGIMES, "gformula"), atol=0.01)

@@ -117,7 +117,8 @@ class _SplineModel:
         if binary:
             rows, self._stands_for = _case_control(rows, target[rows] == 1)
         self._rows, self._target = rows, target[rows]
-        columns, arms = splines.columns[rows], range(1, len(cohort.decisions[0].arms))
+        columns = splines.columns[rows, : splines.size]
+        arms = range(1, len(cohort.decisions[0].arms))
         by_arm = [columns[:, : splines.linear] * (cohort.arm[rows, None] == arm) for arm in arms]
         time = splines.time[cohort.periods.period[rows]]
         self._design = _side_by_side([columns, time, *by_arm], np.float64)
