@@ -267,6 +267,12 @@ class _Column:
             numbers[cells.stored] = _to_numbers(cells.where(cells.stored).texts, ".")
         if (unread := np.isnan(numbers)).any():
             text = cells.texts[unread.argmax()].as_py()
+            if not unread.all() and _may_be_numbers(cells.texts).mean() < 0.1:
+                raise self._error(
+                    cells.texts[unread.argmin()].as_py(),
+                    "is a number among text. Correct it, or mark the column as 'text' in types=. "
+                    "If the row is not a patient, set last_row=.",
+                )
             raise self._error(text, _why_not_a_number(text))
         return numbers
 

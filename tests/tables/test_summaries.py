@@ -160,3 +160,8 @@ def test_extremes_of_which_one_patient_holds_the_greatest(load):
     table.loc[7, ["age", "weight", "y"]] = 95, 140, 9
     with pytest.raises(bd.InputError, match=r"as in last_row=61\."):
         load(table, summary(table, "Max", "max"), summary(table, "Min", "min"))
+
+
+def test_a_count_below_a_column_of_labels_is_the_cell_that_is_blamed(load):
+    with pytest.raises(bd.InputError, match=r"Row 62, column 'arm': '60' is a number among text"):
+        load(patients(), patients().count().to_frame().T, columns=["arm", "y"])

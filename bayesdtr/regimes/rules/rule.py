@@ -243,7 +243,7 @@ class FunctionRule:
         withheld = {column: Withheld(reason) for column, reason in self.withheld.items()}
         history = history_frame(table, rows, self.visible, self.kinds, withheld)
         columns = {name: history[name].to_numpy() for name in self._named}
-        unchecked = self.takes_history
+        unchecked = bool(self.visible)
 
         def assign(regimes: Floats) -> Codes:
             nonlocal unchecked

@@ -291,6 +291,7 @@ OFFSETS = pd.DataFrame({"sex": ["M", "F"], "offset": 0})
         lambda h, c: OFFSETS.merge(h, on="sex")["x"] > c,
         lambda h, c: np.where(OFFSETS.merge(h, on="sex")["x"] > c, 1, 0),
         lambda h, c: (h.sort_values("x")["x"] > c).tolist(),
+        lambda x, c: np.sort(x) > c,
     ],
 )
 def test_a_function_that_reorders_and_renumbers_the_patients_is_refused(rule, index):
