@@ -16,7 +16,7 @@ from bayesdtr.runtime.checkpoints.folder import Checkpoint
 from bayesdtr.runtime.storage import load_tree, save_tree
 from tests.spec.examples import CALIBRATION, GRID, REGIMES, STAGE, trial, write, write_files
 
-MANUAL = Path(__file__).parents[1] / "docs" / "command-line.md"
+MANUAL = Path(__file__).parents[1] / "docs/reference/command-line.md"
 SAVED = Path("spec-result/result.nc")
 
 
