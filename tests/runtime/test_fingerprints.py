@@ -167,3 +167,7 @@ def test_an_edit_to_what_a_script_sources_shows(edited, tmp_path):
     (tmp_path / edited).write_text((tmp_path / edited).read_text().replace("10", "20"))
     with pytest.raises(bd.InputError, match="another 'cost'"):
         resumed(program, tmp_path)
+
+
+def test_another_release_changes_the_fingerprint():
+    assert code_fingerprint(b"0.1.0") != code_fingerprint(b"0.2.0")

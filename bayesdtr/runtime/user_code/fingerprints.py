@@ -45,8 +45,9 @@ _MOST_ENTRIES, _DEEPEST = 100, 3  # beyond which a dict or table is digested who
 
 
 def code_fingerprint(*roots: Any) -> str:
-    """Of the users' code that `roots` hold or call."""
-    facts, variables = set[tuple[str, str]](), set[str]()
+    """Of the users' code that `roots` hold or call. A root of bytes counts as it stands."""
+    facts = {("", root.hex()) for root in roots if isinstance(root, bytes)}
+    variables = set[str]()
     for item, named in _reached(roots):
         if is_own_function(item):
             facts.add(("", repr([_instructions(x, item.__doc__) for x in nested(item.__code__)])))
