@@ -25,13 +25,14 @@ from bayesdtr.calibration.posterior.identifiability import (
     principal_contractions,
 )
 from bayesdtr.calibration.posterior.maxima import walled
-from bayesdtr.calibration.posterior.modes import Mode, find_modes, thinned
+from bayesdtr.calibration.posterior.modes import Mode, find_modes
 from bayesdtr.calibration.posterior.smc import sample_cube
 from bayesdtr.calibration.settings import Sampling
 from bayesdtr.calibration.surrogate.loop import default_tolerance
 from bayesdtr.calibration.surrogate.surrogate import MOST_CELLS, Surrogate
 from bayesdtr.calibration.targets.labels import value_labels
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.draws import thinned
 from bayesdtr.runtime.seeds import stream
 
 _CHECKED_DRAWS = 500

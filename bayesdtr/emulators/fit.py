@@ -20,6 +20,7 @@ from bayesdtr.emulators.inputs import as_points
 from bayesdtr.emulators.paths import draw_paths, shares
 from bayesdtr.runtime.arrays import Box, Floats
 from bayesdtr.runtime.display import Displayed
+from bayesdtr.runtime.draws import thinned
 from bayesdtr.runtime.errors import BayesDTRWarning, InputError, require_count
 from bayesdtr.runtime.parallel.threads import one_blas_thread
 from bayesdtr.runtime.seeds import RandomSeed, resolve_seed, stream
@@ -115,7 +116,7 @@ class EmulatorFit(Displayed):
     def posterior(self, most_draws: int = _DRAWS_FOR_SEARCH) -> Posterior:
         """The surface under evenly thinned draws, for numerical work."""
         most_draws = min(most_draws, max(8, 2**25 // len(self.density.values) ** 2))
-        thetas = self._thetas[:: -(-len(self._thetas) // most_draws)].copy()
+        thetas = thinned(self._thetas, most_draws).copy()
         return Posterior.condition(self.density, thetas, np.full(len(thetas), 1 / len(thetas)))
 
     @cached_property

@@ -1,5 +1,7 @@
 """Lay out bootstrap draws for ArviZ, and summarize draws in a table."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -7,6 +9,7 @@ from arviz_stats.base import array_stats
 
 from bayesdtr.runtime.errors import InputError, is_number
 
+MAX_R_HAT = 1.01
 SUMMARY_COLUMNS = ["median", "lower", "upper", "mcse_median", "mcse_lower", "mcse_upper"]
 
 type Draws = dict[str, np.ndarray]
@@ -20,6 +23,10 @@ def as_chains(array: np.ndarray, replicates: int) -> np.ndarray:
     """
     chains = next((n for n in (4, 2, 3, 5) if replicates % n == 0 and replicates >= 4 * n), 1)
     return array.reshape(chains, len(array) // chains, *array.shape[1:])
+
+
+def thinned(draws: np.ndarray, most: int) -> np.ndarray:
+    return draws[:: math.ceil(len(draws) / most)]
 
 
 def along(draws: xr.DataArray) -> Draws:

@@ -1,8 +1,7 @@
 """A named set of parameters. A *point* is a row of coordinates, one per parameter."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.decimals import without_round_off
-from bayesdtr.runtime.errors import InputError, suggest
+from bayesdtr.runtime.errors import InputError, located, suggest
 from bayesdtr.space.parameters import Choice, Integer, Parameter, ParameterLike, Real, as_parameter
 from bayesdtr.space.priors import describe_prior
 
@@ -19,14 +18,6 @@ MAX_GRID_POINTS = 1_000_000
 _FIELDS = ("low", "high", "log", "prior", "options")
 
 type Points = Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Parameter {name!r}: {error}") from None
 
 
 def _describe(parameter: Parameter) -> dict[str, Any]:
@@ -53,7 +44,7 @@ class Space:
         for name, given in parameters.items():
             if not isinstance(name, str) or not name.strip() or "/" in name:
                 raise InputError(f"A parameter's name must be text without '/'; got {name!r}.")
-            with _naming(name):
+            with located(f"Parameter {name!r}"):
                 self.parameters[name] = as_parameter(given)
         self.names = tuple(self.parameters)
 
@@ -134,7 +125,7 @@ class Space:
                 raise InputError(f"{name!r} is not a parameter. {suggest(name, self.names)}")
         columns = []
         for name, parameter in self.parameters.items():
-            with _naming(name):
+            with located(f"Parameter {name!r}"):
                 if name not in given:
                     raise InputError("No value was given.")
                 column = parameter.coordinates(given[name])

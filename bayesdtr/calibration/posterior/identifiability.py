@@ -9,8 +9,8 @@ import numpy as np
 
 from bayesdtr.calibration.parameters.prior import NormalScore
 from bayesdtr.calibration.posterior.density import TargetDensity
-from bayesdtr.calibration.posterior.modes import thinned
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.draws import thinned
 from bayesdtr.space.parameters import Real
 from bayesdtr.space.space import Space
 

@@ -1,6 +1,5 @@
 """Separate modes: groups of draws round peaks that a real valley divides."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy.spatial.distance import cdist
 from bayesdtr.calibration.posterior.maxima import LogDensity, climb, local_leaders
 from bayesdtr.calibration.posterior.mixture import Mixture
 from bayesdtr.runtime.arrays import Booleans, Floats, Integers
+from bayesdtr.runtime.draws import thinned
 
 _VALLEY = 1.0  # the least fall in log density that separates two modes
 _LEAST_MASS = 0.02
@@ -23,10 +23,6 @@ class Mode(NamedTuple):
     peak: Floats
     mass: float
     members: Booleans  # of the draws
-
-
-def thinned(draws: Floats, most: int) -> Floats:
-    return draws[:: math.ceil(len(draws) / most)]
 
 
 def find_modes(height: LogDensity, draws: Floats) -> list[Mode]:

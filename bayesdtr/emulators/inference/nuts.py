@@ -9,8 +9,8 @@ from arviz_stats.base import array_stats
 from bayesdtr.emulators.gp.density import LogDensity
 from bayesdtr.emulators.gp.settings import Nuts
 from bayesdtr.runtime.arrays import Floats
+from bayesdtr.runtime.draws import MAX_R_HAT
 
-MAX_R_HAT = 1.01
 # Each retry: the least acceptance rate after a divergence, and how many times longer to run.
 _RETRIES = ((0.97, 2), (0.995, 4))
 _STATISTICS = {

@@ -12,10 +12,10 @@ from pytensor.graph.replace import graph_replace
 
 from bayesdtr.regimes.bayesian.graph import INTERPRETED, evaluated, observed_cells
 from bayesdtr.runtime.arrays import Integers
+from bayesdtr.runtime.draws import MAX_R_HAT
 from bayesdtr.runtime.errors import InputError
 from bayesdtr.runtime.seeds import stream
 
-MAX_R_HAT = 1.01
 _DRAWS_COMPARED = 6
 _LOG_DENSITY_TOLERANCE = 0.05
 _REFIT = "Pass the model and the result of its own pm.sample()."

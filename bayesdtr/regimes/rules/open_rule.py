@@ -20,7 +20,7 @@ from bayesdtr.runtime.decimals import without_round_off
 from bayesdtr.runtime.errors import InputError
 
 MAX_CATEGORIES = 50  # a set of them is a bit mask, which a float must hold exactly
-_MOST_TAILORING = 5
+MOST_TAILORING = 5
 _TIE = 1e-14  # relative to a score's terms, as text compares them
 
 
@@ -33,7 +33,7 @@ class OpenRule:
             raise InputError("Two of the candidates are the same column. Name each once.")
         self.required = list(self.written)
         # The outcome model can afford its freest terms for only a few columns.
-        self.inputs = self.required if len(read) <= _MOST_TAILORING else []
+        self.inputs = self.required if len(read) <= MOST_TAILORING else []
         self.parameters: list[str] = []
         self.visible: dict[str, str] = {}
         self.kinds: dict[str, ColumnKind] = {}

@@ -21,7 +21,7 @@ from bayesdtr.regimes.rules.chosen_columns import with_chosen_columns, with_colu
 from bayesdtr.regimes.rules.expressions import Compiler, Quantity, combine
 from bayesdtr.regimes.rules.function_inputs import ColumnKind, Withheld, column_kind, history_frame
 from bayesdtr.regimes.rules.labels import by_label, names_its_rows
-from bayesdtr.regimes.rules.open_rule import OpenRule
+from bayesdtr.regimes.rules.open_rule import MOST_TAILORING, OpenRule
 from bayesdtr.runtime.arrays import Booleans, Floats
 from bayesdtr.runtime.decimals import as_shown, without_round_off
 from bayesdtr.runtime.errors import InputError, suggest
@@ -38,7 +38,6 @@ WAYS_TO_FILL = (
 NO_DECISION = -1
 _EMPTY = -2
 _NOT_AN_ARM = -3
-_MOST_TAILORING = 5
 
 
 class DoseLimits(NamedTuple):
@@ -222,7 +221,7 @@ class FunctionRule:
         The outcome model gives those its freest terms, which it can afford for only a few.
         """
         rule = copy.copy(self)
-        if self.takes_history and len(covariates) <= _MOST_TAILORING:
+        if self.takes_history and len(covariates) <= MOST_TAILORING:
             rule.inputs = list(dict.fromkeys([*self.required, *covariates]))
         return rule
 
